@@ -1,0 +1,1 @@
+"""Workloads, peers and the runner: `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""The home of everything that needs torch."""

@@ -1,0 +1,6 @@
+"""Fast, exact MRI forward models and reconstructions on SigPy."""
+
+import lazy_loader
+
+# The public names are in __init__.pyi. They load on first use, so `opkit --help` stays quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,82 @@
+"""Conjugate gradients that stop in time, at any scale."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import sigpy as sp
+
+from opkit import threads
+from opkit.arrays import Array, namespace
+
+ROUNDING_MARGIN = 10
+
+
+class ConjugateGradient(sp.alg.Alg):
+    """Solve normal(x) = b for a Hermitian, positive semi-definite `normal`.
+
+    It stops when |b - normal(x)| <= tol |b|, or when the residual is down to rounding error:
+    past that point CG diverges on a singular system. Vectors stay on the device of `b`.
+
+    Attributes:
+        residuals: |b - normal(x)| / |b| at the start and after each iteration.
+    """
+
+    def __init__(
+        self, normal: Callable[[Array], Array], b: Array, x0: Array, max_iter: int, tol: float
+    ) -> None:
+        super().__init__(max_iter)
+        self.normal = normal
+        self.device = sp.get_device(b)
+        self.tol = max(tol, ROUNDING_MARGIN * float(np.finfo(b.dtype).eps))
+        with self.device:
+            # The iteration runs on b / scale, whose squares neither overflow nor vanish.
+            self.scale = float(abs(b).max())
+            self.r = b / self.scale if self.scale else b.copy()
+            self.b_squared = _dot(self.r, self.r) or 1.0
+            self.x = namespace(b).zeros_like(b)
+            if x0 is not None and self.scale:
+                self.x += x0 / self.scale
+                self.r -= normal(self.x)
+            self.p = self.r.copy()
+            self.r_squared = _dot(self.r, self.r)
+        self.residuals: list[float] = []
+        self._record()
+
+    @property
+    def solution(self) -> Array:
+        with self.device:
+            return self.x * self.scale
+
+    @property
+    def converged(self) -> bool:
+        return self.residuals[-1] <= self.tol
+
+    def _update(self) -> None:
+        with self.device:
+            product = self.normal(self.p)
+            curvature = _dot(self.p, product)
+            if curvature <= 0:  # only rounding error is left to follow
+                self.max_iter = self.iter
+                return
+            step = self.r_squared / curvature
+            self.x += step * self.p
+            self.r -= step * product
+            previous, self.r_squared = self.r_squared, _dot(self.r, self.r)
+            self.p *= self.r_squared / previous
+            self.p += self.r
+        self._record()
+
+    def _done(self) -> bool:
+        return bool(self.iter >= self.max_iter) or self.converged
+
+    def _record(self) -> None:
+        self.residuals.append(math.sqrt(self.r_squared / self.b_squared))
+
+
+def _dot(a: Array, b: Array) -> float:
+    with threads.serial_blas():
+        value = float(namespace(a).vdot(a, b).real)
+    if not math.isfinite(value):
+        raise FloatingPointError("the operator gave NaN or overflowed: check its scale")
+    return value

@@ -1,0 +1,156 @@
+"""Least squares with a roughness penalty, for one image and for a low-rank series."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import sigpy as sp
+from sigpy.linop import Linop
+
+from opkit.apps.cg import ConjugateGradient
+from opkit.arrays import Array, as_complex, as_finite
+from opkit.checks import (
+    InputError,
+    as_axes,
+    check_broadcasts,
+    check_count,
+    check_number,
+    check_shape,
+)
+from opkit.linops.algebra import check_linop, normal
+from opkit.linops.lowrank import LowRank
+from opkit.linops.pointwise import Mask
+from opkit.linops.roughness import Roughness
+
+
+class PenalisedLeastSquares(sp.app.App, ABC):
+    """What both apps share. `SenseRecon` describes the arguments."""
+
+    def __init__(
+        self,
+        A: Linop,
+        y: Array,
+        beta: float = 0.0,
+        max_iter: int = 50,
+        *,
+        tol: float = 1e-5,
+        weights: Array = None,
+        x0: Array = None,
+        penalty_axes: Sequence[int] | None = None,
+        show_pbar: bool = True,
+    ) -> None:
+        check_linop("A", A)
+        check_number("beta", beta)
+        check_count("max_iter", max_iter, minimum=0)
+        check_number("tol", tol, high=1)
+        penalty = self._penalty(A, penalty_axes)
+        y = self._data(A, y)
+        check_shape("y", y.shape, A.oshape, "the operator's output")
+        device = sp.get_device(y)
+        if x0 is not None:
+            x0 = sp.to_device(as_finite("x0", x0), device)
+            check_shape("x0", x0.shape, A.ishape, "the operator's input")
+        if weights is not None:
+            root = Mask(A.oshape, self._root_weights(A, weights))
+            A, y = root * A, root(y)
+        with device:
+            y = as_complex(y)
+            b = A.H(y).astype(y.dtype, copy=False)
+        data_term = normal(A)
+
+        def system(x: Array) -> Array:
+            return data_term(x) + float(beta) * penalty(x) if beta else data_term(x)
+
+        super().__init__(ConjugateGradient(system, b, x0, max_iter, tol), show_pbar=show_pbar)
+
+    @property
+    def residuals(self) -> list[float]:
+        """The relative residual at the start and after each iteration."""
+        return list(self.alg.residuals)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the residual reached `tol`."""
+        return bool(self.alg.converged)
+
+    @abstractmethod
+    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
+        """The Hessian of the penalty, for beta = 1."""
+
+    def _data(self, A: Linop, y: Array) -> Array:
+        return as_finite("y", y)
+
+    def _root_weights(self, A: Linop, weights: Array) -> Array:
+        weights = sp.to_device(as_finite("weights", weights, real=True))
+        check_broadcasts("weights", weights.shape, A.oshape)
+        if weights.min() < 0:
+            raise InputError(f"weights go down to {weights.min():g}, expected none below 0")
+        return weights**0.5
+
+    def _summarize(self) -> None:
+        if self.show_pbar:
+            self.pbar.set_postfix(residual=f"{self.alg.residuals[-1]:.1e}", refresh=False)
+
+    def _output(self) -> Array:
+        return self.alg.solution
+
+
+class SenseRecon(PenalisedLeastSquares):
+    """Minimise 1/2 |sqrt(weights) (A x - y)|^2 + beta/2 |C x|^2, where C is `Roughness`.
+
+    `run()` returns x, on the device of `y` and in its precision.
+
+    Args:
+        A: The forward model: `Sense`, or any other Linop.
+        y: The data, in the shape of the output of `A`.
+        beta: The weight of the penalty.
+        max_iter: The most iterations to run.
+        tol: Stop when the residual of the normal equations is this fraction of A^H y.
+        weights: Non-negative, and they broadcast to `y`. For example, 1 / noise variance.
+        x0: The initial guess. The default is zero.
+        penalty_axes: The image axes to penalise. The default is all.
+        show_pbar: Whether to draw a progress bar.
+
+    >>> import numpy as np, opkit
+    >>> A = opkit.Sense(np.ones((1, 2, 2)))
+    >>> abs(SenseRecon(A, A(np.eye(2)), show_pbar=False).run()).round(3)
+    array([[1., 0.],
+           [0., 1.]])
+    """
+
+    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
+        return Roughness(A.ishape, axes).N
+
+
+class LowRankRecon(PenalisedLeastSquares):
+    """Minimise 1/2 |sqrt(weights) (A U - y)|^2 + beta/2 sum_r |C x_r|^2 for a `LowRank` A.
+
+    The penalty acts on the series x = A.expand(U), so `beta` means what it does in `SenseRecon`,
+    whose other arguments this takes too. `y` and `weights` may be lists, with an array for each
+    repetition. `run()` returns U.
+
+    >>> import numpy as np, opkit
+    >>> M = opkit.LowRank([opkit.Sense(np.ones((1, 2, 2)))] * 3, basis=[[1], [2], [3]])
+    >>> U = LowRankRecon(M, M(np.ones((1, 2, 2))), show_pbar=False).run()
+    >>> abs(M.expand(U))[:, 0, 0].round(3)
+    array([1., 2., 3.])
+    """
+
+    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
+        if not isinstance(A, LowRank):
+            raise InputError(f"the operator is {A.repr_str}, expected a LowRank")
+        image_axes = [1 + axis for axis in as_axes(axes, len(A.ishape) - 1)]
+        # Differences in space commute with mixing in time, so the series is never formed.
+        return A.temporal.N * Roughness(A.ishape, image_axes).N
+
+    def _data(self, A: Linop, y: Array) -> Array:
+        if isinstance(y, list | tuple):
+            return A.join([as_finite(f"y[{r}]", part) for r, part in enumerate(y)])
+        return super()._data(A, y)
+
+    def _root_weights(self, A: Linop, weights: Array) -> Array:
+        if not isinstance(weights, list | tuple):
+            return super()._root_weights(A, weights)
+        check_shape("the list of weights", [len(weights)], [len(A.frames)], "(rep,)")
+        roots = map(super()._root_weights, A.frames, weights)
+        return A.join(list(map(np.broadcast_to, roots, (frame.oshape for frame in A.frames))))

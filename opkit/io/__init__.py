@@ -1,0 +1,18 @@
+"""Files in and out. Everything here is plain data and knows no operator."""
+
+from opkit.io.forge import ForgeFile
+from opkit.io.forge_writer import write_forge
+from opkit.io.nifti import read_series
+from opkit.io.problem import Problem, ProblemKey, Repetition
+from opkit.io.result import Result, load_result
+
+__all__ = [
+    "ForgeFile",
+    "Problem",
+    "ProblemKey",
+    "Repetition",
+    "Result",
+    "load_result",
+    "read_series",
+    "write_forge",
+]

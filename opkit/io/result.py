@@ -1,0 +1,78 @@
+"""The HDF5 file that records a reconstruction beside its images."""
+
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from opkit.arrays import Array
+from opkit.checks import InputError
+from opkit.io.hdf5 import open_hdf5
+
+FORMAT = "opkit-result"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Solve:
+    """The record of one solved problem."""
+
+    residuals: Array  # relative, at the start and after each iteration
+    segments: int  # the most in any repetition; 0 if nothing was segmented
+    segmentation_error: float  # the largest in any repetition
+    U: Array | None = None  # (rank, *image), for a low-rank reconstruction
+
+
+@dataclass(frozen=True)
+class Result:
+    settings: dict[str, Any]
+    basis: Array | None  # (rep, rank), for a low-rank reconstruction
+    solves: dict[str, Solve]  # by the label in the images' names
+
+
+def start_result(path: Path, settings: dict[str, Any], basis: Array | None) -> None:
+    with h5py.File(path, "x", track_order=True) as file:
+        file.attrs.update(format=FORMAT, version=VERSION, opkit=version("mri-opkit"))
+        file.attrs["settings"] = json.dumps(settings, default=lambda scalar: scalar.item())
+        file.create_group("solves", track_order=True)
+        if basis is not None:
+            file["basis"] = basis
+
+
+def add_solve(path: Path, label: str, solve: Solve) -> None:
+    with h5py.File(path, "r+") as file:
+        group = file["solves"].create_group(label)
+        group.attrs.update(segments=solve.segments, segmentation_error=solve.segmentation_error)
+        group["residuals"] = solve.residuals
+        if solve.U is not None:
+            group["U"] = solve.U
+
+
+def load_result(path: str | PathLike[str]) -> Result:
+    """Read the `lowrank.h5` or `sense.h5` of a reconstruction."""
+    with open_hdf5(Path(path), "an opkit result") as file:
+        if file.attrs.get("format") != FORMAT:
+            raise InputError(f"{path} is not an opkit result")
+        if file.attrs["version"] > VERSION:
+            raise InputError(
+                f"{path} has format version {file.attrs['version']}, but this opkit reads "
+                f"up to {VERSION}: upgrade it"
+            )
+        solves = {
+            label: Solve(
+                residuals=group["residuals"][()],
+                segments=int(group.attrs["segments"]),
+                segmentation_error=float(group.attrs["segmentation_error"]),
+                U=_optional(group, "U"),
+            )
+            for label, group in file["solves"].items()
+        }
+        return Result(json.loads(file.attrs["settings"]), _optional(file, "basis"), solves)
+
+
+def _optional(group: h5py.Group, name: str) -> Array | None:
+    return group[name][()] if name in group else None

@@ -1,0 +1,1 @@
+"""Numerical planning and inner loops. Nothing here knows a Linop."""

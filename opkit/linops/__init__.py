@@ -1,0 +1,1 @@
+"""The operators. Each is a `sigpy.linop.Linop`."""

@@ -1,0 +1,91 @@
+"""The partially separable model of a series, X = U V^H."""
+
+from collections.abc import Iterable, Sequence
+
+from sigpy.linop import Linop
+
+from opkit import threads
+from opkit.arrays import Array, constant
+from opkit.checks import InputError, as_shape
+from opkit.linops.algebra import Composite, Operator
+from opkit.linops.stacks import BlockDiagonal
+
+
+class TemporalBasis(Operator):
+    """x[r] = sum_l U[l] * conj(basis[r, l]), from (rank, *shape) to (rep, *shape).
+
+    `basis` is (rep, rank) and need not be orthonormal.
+
+    >>> import numpy as np
+    >>> TemporalBasis((1,), [[1], [1j]])(np.ones((1, 1))).imag
+    array([[ 0.],
+           [-1.]])
+    """
+
+    thread_safe = True
+
+    def __init__(self, shape: Sequence[int], basis: Array) -> None:
+        shape = as_shape("shape", shape)
+        self.basis = constant("basis", basis)
+        if len(self.basis.shape) != 2 or self.basis.shape[1] > self.basis.shape[0]:
+            raise InputError(
+                f"basis has shape {self.basis.shape}, expected (rep, rank) with rank at most rep"
+            )
+        reps, rank = self.basis.shape
+        super().__init__([reps, *shape], [rank, *shape])
+
+    def _apply(self, U: Array) -> Array:
+        return _mix(self.basis.like(U).conj(), U)
+
+    def _apply_adjoint(self, x: Array) -> Array:
+        return _mix(self.basis.like(x).T, x)
+
+    def _apply_normal(self, U: Array) -> Array:
+        basis = self.basis.like(U)
+        return _mix(_mix(basis.T, basis.conj()), U)
+
+
+def _mix(matrix: Array, images: Array) -> Array:
+    with threads.serial_blas():
+        mixed = matrix @ images.reshape(len(images), -1)
+    return mixed.reshape(-1, *images.shape[1:])
+
+
+class LowRank(Composite):
+    """y[r] = frames[r](sum_l U[l] * conj(basis[r, l])): FORGE's `LRobj`.
+
+    (rank, *image) -> (rep, *output of a frame). If the frames' outputs differ in shape, the
+    output is one vector of them all: `split` and `join` convert between it and a list.
+
+    Args:
+        frames: A Linop for each repetition, usually a `Sense`.
+        basis: (rep, rank). It need not be orthonormal.
+
+    >>> import numpy as np, opkit
+    >>> frame = opkit.Sense(np.ones((8, 4, 6)))
+    >>> LowRank([frame] * 5, basis=np.eye(5, 2))
+    <[5, 8, 4, 6]x[2, 4, 6]> LowRank Linop>
+    """
+
+    def __init__(self, frames: Iterable[Linop], basis: Array) -> None:
+        self.encoding = BlockDiagonal(frames)
+        self.frames = self.encoding.frames
+        self.temporal = TemporalBasis(self.frames[0].ishape, basis)
+        if self.temporal.oshape[0] != len(self.frames):
+            raise InputError(
+                f"basis has shape {self.temporal.basis.shape}, expected (rep, rank) "
+                f"with a row for each of the {len(self.frames)} frames"
+            )
+        super().__init__(self.encoding * self.temporal)
+
+    def expand(self, U: Array) -> Array:
+        """The series (rep, *image) that `U` (rank, *image) stands for."""
+        return self.temporal(U)
+
+    def split(self, y: Array) -> list[Array]:
+        """Each repetition's part of an output."""
+        return self.encoding.split(y)
+
+    def join(self, parts: Sequence[Array]) -> Array:
+        """One output from an array for each repetition."""
+        return self.encoding.join(parts)

@@ -1,0 +1,84 @@
+"""Checks on where and when k-space was sampled."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opkit.arrays import Array, Constant, constant
+from opkit.checks import InputError, Shape, as_shape, check_broadcasts, check_shape
+
+MAX_REACH = 0.75  # of the matrix size; the corners of a rotated square reach 0.71
+MAX_SECONDS = 1.0
+MIN_SAMPLES_TO_JUDGE = 16
+
+
+class Sampling:
+    """A checked trajectory, and the shapes of the transform that it describes.
+
+    Transforms work on (batch, group, ...): a group is the samples that see the same image,
+    which is one shot if `per_shot` and else all of them.
+    """
+
+    def __init__(self, ishape: Sequence[int], coord: Array, per_shot: bool) -> None:
+        self.ishape = as_shape("ishape", ishape)
+        self.coord = constant("coord", coord, real=True)
+        shape = self.coord.shape
+        if len(shape) < 2 + per_shot or shape[-1] > min(3, len(self.ishape) - per_shot):
+            raise InputError(
+                f"coord has shape {shape}, expected ({'shot' if per_shot else '...'}, sample, "
+                f"ndim) where ndim, at most 3, counts the last axes of ishape {self.ishape}"
+            )
+        self.samples, ndim = shape[:-1], shape[-1]
+        self.image, batch = self.ishape[-ndim:], self.ishape[:-ndim]
+        if per_shot:
+            check_shape("the shot axis of ishape", batch[-1:], shape[:1], "that of coord")
+            batch = batch[:-1]
+        self.oshape = (*batch, *self.samples)
+        self.batch, self.groups = math.prod(batch), shape[0] if per_shot else 1
+        _check_units(self.coord.host.reshape(-1, ndim), self.image)
+
+    @property
+    def grouped(self) -> Array:
+        """The trajectory as (group, sample, ndim), on the host."""
+        return self.coord.host.reshape(self.groups, -1, len(self.image))
+
+
+def _check_units(coord: Array, image: Shape) -> None:
+    reach = [float(np.abs(k).max()) for k in coord.T]
+    for axis, (k, size) in enumerate(zip(reach, image, strict=True)):
+        if size > 1 and k > MAX_REACH * size + 1:
+            raise InputError(
+                f"coord reaches {k:.4g} on axis {axis} of a {image} image, expected about "
+                f"{size / 2:g} at most: it is in cycles/FOV, centred, and in image-axis order"
+            )
+    peak = max(reach)
+    normalised = 0 < peak <= 0.501 or 0.97 * np.pi < peak < 1.001 * np.pi
+    if normalised and peak <= max(image) / 8 and len(coord) >= MIN_SAMPLES_TO_JUDGE:
+        raise InputError(
+            f"coord reaches only {peak:.4g} for a {image} image, expected cycles/FOV "
+            f"(up to {max(image) / 2:g}), not a range of 0.5 or pi"
+        )
+
+
+def as_off_resonance(
+    field_hz: Array, times: Array, image: Sequence[int], samples: Sequence[int]
+) -> tuple[Constant, Constant]:
+    """A checked field map and sample times."""
+    if times is None:
+        raise InputError("field_hz needs times, the time of each sample in seconds")
+    field = constant("field_hz", field_hz, real=True)
+    check_shape("field_hz", field.shape, image, "the image")
+    return field, as_times(times, samples)
+
+
+def as_times(times: Array, samples: Sequence[int]) -> Constant:
+    seconds = constant("times", times, real=True)
+    check_broadcasts("times", seconds.shape, samples)
+    latest = np.abs(seconds.host).max()
+    if latest > MAX_SECONDS:
+        raise InputError(
+            f"times reach {latest:.4g}, expected seconds (at most {MAX_SECONDS:g}), "
+            "not milliseconds or microseconds"
+        )
+    return seconds

@@ -1,0 +1,72 @@
+"""A head with shear waves in it, and the scanner's imperfections. All are (N, N) maps."""
+
+import numpy as np
+
+from opkit.arrays import Array, cis
+
+# Intensity added, centre and half-axes in fields of view, and tilt in degrees.
+HEAD = (
+    (0.9, (0.0, 0.0), (0.44, 0.36), 0),  # scalp
+    (-0.75, (0.0, 0.0), (0.41, 0.33), 0),  # skull
+    (0.65, (0.0, 0.0), (0.38, 0.30), 0),  # grey matter
+    (-0.2, (0.0, 0.0), (0.31, 0.23), 0),  # white matter
+    (0.4, (-0.03, -0.06), (0.14, 0.035), 12),  # ventricles
+    (0.4, (-0.03, 0.06), (0.14, 0.035), -12),
+    (0.25, (0.19, 0.09), (0.05, 0.05), 0),  # a lesion
+)
+BRAIN = HEAD[2][2]
+DIRECTIONS = 3
+FIELD_RANGE_HZ = (-60.0, 140.0)
+
+
+def head(size: int, height: float = 0.0) -> Array:
+    """The magnitude. `height`, from -1 to 1, moves the slice away from the widest part."""
+    x, y = _positions(size) / np.sqrt(1 - (0.6 * height) ** 2)
+    image = np.zeros((size, size))
+    for intensity, (x0, y0), (a, b), tilt in HEAD:
+        offset = (x - x0 + 1j * (y - y0)) * np.exp(-1j * np.radians(tilt))
+        inside = (1 - np.hypot(offset.real / a, offset.imag / b)) * min(a, b) * size
+        image += intensity * np.clip(inside + 0.5, 0, 1)  # partial volume at the edge
+    return image
+
+
+def wave_phase(size: int, repetitions: int, height: float = 0.0) -> Array:
+    """(rep, N, N), in radians: shear waves that travel inward from the skull.
+
+    Repetitions step through two gradient polarities, then three directions, then phase offsets.
+    """
+    x, y = _positions(size) / np.sqrt(1 - (0.6 * height) ** 2)
+    radius = np.hypot(x / BRAIN[0], y / BRAIN[1])
+    angle = np.arctan2(y, x)
+    envelope = np.clip(8 * (1 - radius), 0, 1) * np.tanh(4 * radius)
+    rep = np.arange(repetitions)[:, None, None]
+    polarity, direction, offset = (-1) ** rep, rep // 2 % DIRECTIONS, rep // (2 * DIRECTIONS)
+    travel = 2 * np.pi * (2 + 0.3 * direction) * radius + direction * angle + height
+    return 0.8 * polarity * envelope * np.cos(travel + 2 * np.pi * offset / (offset.max() + 1))
+
+
+def coil_maps(size: int, coils: int) -> Array:
+    """(coil, N, N): a ring of loops, scaled to a root sum of squares of 1."""
+    x, y = _positions(size)
+    loops = 0.75 * cis(2 * np.pi * np.arange(coils) / coils)[:, None, None]
+    offset = x + 1j * y - loops
+    maps = offset / np.abs(offset) ** 3
+    return maps / np.linalg.norm(maps, axis=0)
+
+
+def field_map(size: int) -> Array:
+    """In Hz, from -60 to 140: a poor shim, and a peak above the sinuses."""
+    x, y = _positions(size)
+    field = 0.35 * y - 0.6 * (x**2 - y**2) + np.exp(-((x + 0.3) ** 2 + y**2) / 0.02)
+    return np.interp(field, (field.min(), field.max()), FIELD_RANGE_HZ)
+
+
+def shot_phases(size: int, shots: int, rng: np.random.Generator) -> Array:
+    """(shot, N, N), in radians: the smooth phase that bulk motion leaves in each shot."""
+    x, y = _positions(size)
+    terms = np.stack([np.ones_like(x), 2 * x, 2 * y, 2 * x * y])
+    return np.tensordot(rng.uniform(-1.5, 1.5, (shots, len(terms))), terms, axes=1)
+
+
+def _positions(size: int) -> Array:
+    return (np.indices((size, size)) - size // 2) / size

@@ -1,0 +1,45 @@
+"""`opkit demo`: simulate a scan, reconstruct it both ways, and compare with the truth."""
+
+import logging
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from opkit.io.nifti import image_names, read_series
+from opkit.io.problem import ProblemKey
+from opkit.io.staging import staged
+from opkit.metrics import relative_error
+from opkit.plots import compare_series
+from opkit.recipes.reconstruction import lowrank, sense
+from opkit.recipes.settings import Protocol, Settings
+from opkit.recipes.simulation import simulate
+
+log = logging.getLogger(__name__)
+
+PROTOCOL = Protocol()
+RANK = 8
+SETTINGS = Settings(beta=100.0, iterations=40)
+SCAN, FIGURE = "scan.h5", "demo.png"
+
+
+def demo(output: str | PathLike[str], *, overwrite: bool = False) -> dict[str, float]:
+    """Leave the scan, the images and `demo.png` in `output`. Returns each method's error."""
+    key = ProblemKey()
+    labels = [key.label(rep) for rep in range(PROTOCOL.repetitions)]
+    images = [name for label in (key.label(), *labels) for name in image_names(label)]
+    names = [FIGURE, SCAN, "lowrank.h5", "sense.h5", *images]
+    with staged(Path(output), names, overwrite=overwrite) as scratch:
+        log.info("Simulating %d repetitions of an elastography scan", PROTOCOL.repetitions)
+        (truth,) = simulate(scratch / SCAN, PROTOCOL).truth
+        log.info("Reconstructing them together at rank %d", RANK)
+        lowrank(scratch / SCAN, scratch, SETTINGS, rank=RANK, progress=False)
+        log.info("Reconstructing them one by one")
+        sense(scratch / SCAN, scratch, SETTINGS, progress=False)
+        estimates = {
+            "Low rank": read_series(scratch, key.label()),
+            "Per repetition": np.concatenate([read_series(scratch, label) for label in labels]),
+        }
+        estimates = {name: series[:, 0] for name, series in estimates.items()}
+        compare_series(truth, estimates).savefig(scratch / FIGURE, dpi=100)
+    return {name: relative_error(series, truth) for name, series in estimates.items()}

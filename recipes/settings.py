@@ -1,0 +1,60 @@
+"""The options of each recipe, with their defaults. This module imports nothing heavy."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from opkit.checks import InputError, check_choice, check_count, check_number, check_tol
+
+Method = Literal["svd", "minmax", "histo", "hanning"]
+Transform = Literal["NUFFT", "DFT"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """For `lowrank` and `sense`. Each field means what its flag does."""
+
+    beta: float = 0.0  # -B, at FORGE's scale
+    penalty_dims: int = 3  # -D
+    iterations: int | None = None  # -n
+    segments: int | None = None  # -t
+    method: Method = "svd"  # -I
+    transform: Transform = "NUFFT"  # -F
+    matrix: tuple[int | None, int | None, int | None] = (None, None, None)  # -x, -y, -z
+    shots: int | None = None  # -s
+    tol: float = 1e-3  # --tol
+
+    def __post_init__(self) -> None:
+        check_number("beta (-B)", self.beta)
+        check_choice("penalty_dims (-D)", self.penalty_dims, (2, 3))
+        check_choice("method (-I)", self.method, get_args(Method))
+        check_choice("transform (-F)", self.transform, get_args(Transform))
+        check_tol(self.tol)
+        if len(self.matrix) != 3:
+            raise InputError(f"matrix is {self.matrix}, expected sizes along x, y and z")
+        sizes = zip(("Nx (-x)", "Ny (-y)", "Nz (-z)"), self.matrix, strict=True)
+        for name, count in ("iterations (-n)", self.iterations), ("shots (-s)", self.shots), *sizes:
+            if count is not None:
+                check_count(name, count)
+        if self.segments is not None:
+            check_count("segments (-t)", self.segments, minimum=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """For `simulate`. Each field means what its flag does."""
+
+    size: int = 80
+    slices: int = 1
+    coils: int = 8
+    repetitions: int = 24
+    arms: int = 4
+    shots: int = 1
+    noise: float = 0.02
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("size", self.size, minimum=8)
+        for name in "slices", "coils", "repetitions", "arms", "shots":
+            check_count(name, getattr(self, name))
+        check_number("noise", self.noise)
+        check_count("seed", self.seed, minimum=0)
