@@ -27,7 +27,8 @@ Scan = Annotated[Path, option("-i", "--inputData", help="ISMRMRD file in FORGE's
 Folder = Annotated[Path, option("-o", "--outputImage", help="Output folder; it is created.")]
 Overwrite = Annotated[bool, option("--overwrite", help="Replace earlier results.")]
 Rank = Annotated[
-    int | None, option("-L", "--Rank", help="Columns of v to use. Needed unless v is narrow.")
+    int | None,
+    option("-L", "--Rank", help="lowrank only: columns of v to use. Default: all of a narrow v."),
 ]
 Beta = Annotated[float, option("-B", "--Beta", help="Weight of the roughness penalty.")]
 Dims = Annotated[int, option("-D", "--Dims2Penalize", help="2 leaves z out of the penalty.")]

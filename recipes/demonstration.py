@@ -18,8 +18,8 @@ from opkit.recipes.simulation import simulate
 log = logging.getLogger(__name__)
 
 PROTOCOL = Protocol()
-RANK = 8
-SETTINGS = Settings(beta=100.0, iterations=40)
+RANK = 9
+SETTINGS = Settings(beta=100.0, iterations=40)  # near the best beta for either method
 SCAN, FIGURE = "scan.h5", "demo.png"
 
 

@@ -51,15 +51,20 @@ def solve_sense(
 
 
 def _frame(problem: Problem, rep: int, settings: Settings) -> Sense:
-    correct = settings.segments not in (0, 1)
-    if correct and settings.segments and problem.field_hz is None:
+    repetition, field_hz = problem.repetitions[rep], problem.field_hz
+    wanted = settings.segments not in (0, 1)
+    if wanted and settings.segments and field_hz is None:
         raise InputError(f"-t {settings.segments} needs a FieldMap array, and the file has none")
-    repetition = problem.repetitions[rep]
+    correct = wanted and field_hz is not None and field_hz.any()
+    if correct and repetition.times is None:
+        raise InputError(
+            "FieldMap needs sample times in the trajectory's fourth column; -t 0 ignores it"
+        )
     return Sense(
         problem.maps,
         coord=repetition.coord,
         times=repetition.times if correct else None,
-        field_hz=problem.field_hz if correct else None,
+        field_hz=field_hz if correct else None,
         shot_phase=repetition.shot_phase,
         tol=settings.tol,
         segments=settings.segments,

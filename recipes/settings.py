@@ -43,7 +43,7 @@ class Settings:
 class Protocol:
     """For `simulate`. Each field means what its flag does."""
 
-    size: int = 80
+    size: int = 96
     slices: int = 1
     coils: int = 8
     repetitions: int = 24

@@ -10,12 +10,13 @@ from opkit import threads
 from opkit.arrays import Array, namespace
 
 ROUNDING_MARGIN = 10
+OUT_OF_RANGE = "the operator gave NaN or left the range of its precision: check its scale"
 
 
-class ConjugateGradient(sp.alg.Alg):
+class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
     """Solve normal(x) = b for a Hermitian, positive semi-definite `normal`.
 
-    It stops when |b - normal(x)| <= tol |b|, or when the residual is down to rounding error:
+    It stops when |b - normal(x)| <= tol |b|, or when only rounding error is left to follow:
     past that point CG diverges on a singular system. Vectors stay on the device of `b`.
 
     Attributes:
@@ -28,11 +29,11 @@ class ConjugateGradient(sp.alg.Alg):
         super().__init__(max_iter)
         self.normal = normal
         self.device = sp.get_device(b)
-        self.tol = max(tol, ROUNDING_MARGIN * float(np.finfo(b.dtype).eps))
+        self.eps = float(np.finfo(b.dtype).eps)
         with self.device:
             # The iteration runs on b / scale, whose squares neither overflow nor vanish.
             self.scale = float(abs(b).max())
-            self.r = b / self.scale if self.scale else b.copy()
+            self.r = b / (self.scale or 1)
             self.b_squared = _dot(self.r, self.r) or 1.0
             self.x = namespace(b).zeros_like(b)
             if x0 is not None and self.scale:
@@ -40,8 +41,10 @@ class ConjugateGradient(sp.alg.Alg):
                 self.r -= normal(self.x)
             self.p = self.r.copy()
             self.r_squared = _dot(self.r, self.r)
-        self.residuals: list[float] = []
-        self._record()
+        self.residuals = [self._residual()]
+        self.tol = max(tol, ROUNDING_MARGIN * self.eps * max(1, self.residuals[0]))
+        self.largest_gain = 0.0
+        self.stalled = False
 
     @property
     def solution(self) -> Array:
@@ -56,8 +59,12 @@ class ConjugateGradient(sp.alg.Alg):
         with self.device:
             product = self.normal(self.p)
             curvature = _dot(self.p, product)
-            if curvature <= 0:  # only rounding error is left to follow
-                self.max_iter = self.iter
+            gain = curvature / _dot(self.p, self.p)
+            self.largest_gain = max(self.largest_gain, gain)
+            if not self.largest_gain:
+                raise FloatingPointError(OUT_OF_RANGE)
+            self.stalled = gain <= self.eps * self.largest_gain  # p lies in the null space
+            if self.stalled:
                 return
             step = self.r_squared / curvature
             self.x += step * self.p
@@ -65,18 +72,18 @@ class ConjugateGradient(sp.alg.Alg):
             previous, self.r_squared = self.r_squared, _dot(self.r, self.r)
             self.p *= self.r_squared / previous
             self.p += self.r
-        self._record()
+        self.residuals.append(self._residual())
 
     def _done(self) -> bool:
-        return bool(self.iter >= self.max_iter) or self.converged
+        return self.converged or self.stalled or bool(self.iter >= self.max_iter)
 
-    def _record(self) -> None:
-        self.residuals.append(math.sqrt(self.r_squared / self.b_squared))
+    def _residual(self) -> float:
+        return math.sqrt(self.r_squared / self.b_squared)
 
 
 def _dot(a: Array, b: Array) -> float:
     with threads.serial_blas():
         value = float(namespace(a).vdot(a, b).real)
     if not math.isfinite(value):
-        raise FloatingPointError("the operator gave NaN or overflowed: check its scale")
+        raise FloatingPointError(OUT_OF_RANGE)
     return value

@@ -23,7 +23,7 @@ from opkit.linops.pointwise import Mask
 from opkit.linops.roughness import Roughness
 
 
-class PenalisedLeastSquares(sp.app.App, ABC):
+class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
     """What both apps share. `SenseRecon` describes the arguments."""
 
     def __init__(

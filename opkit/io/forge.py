@@ -80,12 +80,10 @@ class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
         reps = self._readouts.counters["repetition"][chosen]
         repetitions = {int(r): self._repetition(chosen[reps == r]) for r in np.unique(reps)}
         self._check_reach([repetition.coord for repetition in repetitions.values()])
-        field = self._field_map and self._field_map.read(key.slice).reshape(self.shape)
-        return Problem(
-            maps=self._maps.read(key.slice).reshape(-1, *self.shape),
-            field_hz=None if field is None else field / (2 * np.pi),
-            repetitions=repetitions,
-        )
+        field_hz = None
+        if self._field_map:
+            field_hz = self._field_map.read(key.slice).reshape(self.shape) / (2 * np.pi)
+        return Problem(self._maps.read(key.slice).reshape(-1, *self.shape), field_hz, repetitions)
 
     def affine(self, key: ProblemKey) -> Array:
         """NIfTI's affine for that problem's images."""
@@ -116,19 +114,16 @@ class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
         self._maps = FlatArray(maps, {**slices, "coil": readouts.coils, **image})
         self._field_map = self._optional_real("FieldMap", slices | image)
         self._phase_maps = self._optional_real("PhaseMaps", shots | image)
-        needed = ["kx", "ky", "kz", "t"][: 4 if self._field_map else len(self.shape)]
-        if not len(needed) <= readouts.columns <= 4:
+        if not len(self.shape) <= readouts.columns <= 4:
             raise InputError(
-                f"the trajectory has {readouts.columns} columns, expected {', '.join(needed)}"
+                f"the trajectory has {readouts.columns} columns, expected kx, ky, kz, t"
             )
 
     def _repetition(self, chosen: Array) -> Repetition:
         kspace, trajectory = self._readouts.read(chosen)
         times = shot_phase = None
-        if self._field_map:
+        if trajectory[..., TIME_COLUMN:].any():
             times = trajectory[..., TIME_COLUMN]
-            if not times.any():
-                raise InputError("the trajectory's times are all 0, but FieldMap needs them")
             times = times[0] if (times == times[0]).all() else times
         if self._phase_maps:
             counters = self._readouts.counters[chosen][list(PHASE_MAP_COUNTERS.values())]

@@ -20,8 +20,8 @@ def image_names(label: str) -> tuple[str, str]:
 def write_series(folder: Path, label: str, series: Array, affine: Array) -> None:
     """Write `series`, (rep, x, y) or (rep, z, x, y), with NIfTI's axes (y, x, z, rep)."""
     volumes = series.reshape(len(series), -1, *series.shape[-2:]).T
-    for name, part in zip(image_names(label), (np.abs, np.angle), strict=True):
-        image = Nifti1Image(part(volumes).astype(np.float32), affine)
+    for name, part in zip(image_names(label), (np.abs(volumes), np.angle(volumes)), strict=True):
+        image = Nifti1Image(part.astype(np.float32), affine)
         image.set_qform(affine, "scanner")
         image.set_sform(affine, "scanner")
         image.header.set_xyzt_units("mm")

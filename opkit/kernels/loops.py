@@ -4,7 +4,8 @@ Grids, maps and samples are (point, coil), so one table entry serves every coil 
 instructions. Every grid counts as 3-D here: missing leading axes have length 1.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numba
 
@@ -12,7 +13,9 @@ from opkit.arrays import Array
 from opkit.checks import Shape
 from opkit.kernels.simd import butterfly, load, multiply_add, store, vdot, zeros
 
-compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
+compiled: Callable[[Callable[..., Any]], Any] = numba.njit(
+    nogil=True, cache=True, error_model="numpy"
+)
 
 
 class Table(NamedTuple):

@@ -150,7 +150,8 @@ def _hanning(phase: _Phase) -> Fit:
         knots = phase.knots(count if np.ptp(phase.t) else 1)
 
         def temporal(t: Array) -> Array:
-            steps = np.interp(t, knots, np.arange(len(knots)))[:, None] - np.arange(len(knots))
+            indices = np.arange(len(knots))
+            steps = np.subtract.outer(np.interp(t, knots, indices), indices)
             return (1 + np.cos(np.pi * steps.clip(-1, 1))) / 2
 
         return functools.partial(_precession, b=knots), temporal

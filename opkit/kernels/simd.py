@@ -7,19 +7,21 @@ The lane count must be known when a loop compiles, so it travels as the length o
 Arrays are C-ordered and complex, and are indexed as if flat.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from opkit.kernels.prime_factor import small_dft
 
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 INT32 = ir.IntType(32)
 
 
-class Pack(types.Type):
+class Pack(types.Type):  # type: ignore[misc]
     """`lanes` complex numbers, with real and imaginary parts interleaved."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
@@ -30,7 +32,7 @@ class Pack(types.Type):
 
 
 @register_model(Pack)
-class _PackModel(models.PrimitiveModel):
+class _PackModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, pack: Pack) -> None:
         part = manager.lookup(pack.real).get_value_type()
         super().__init__(manager, pack, ir.VectorType(part, 2 * pack.lanes))

@@ -63,11 +63,10 @@ def _table(plan: Plan, coord: Array, dtype: np.dtype) -> loops.Table:
     ]
     starts = np.cumsum([0, *map(len, offsets[:-1])])
     missing = 3 - len(plan.grid)  # these axes get one tap of weight 1, at offsets[0] = 0
+    first_taps = np.pad(np.stack(first, axis=1) + starts, [(0, 0), (missing, 0)]).astype(np.uint32)
+    z, y, x = (
+        axis.astype(dtype)[order] for axis in (np.ones((len(coord), 1)),) * missing + weights
+    )
     return loops.Table(
-        order,
-        np.pad(np.stack(first, axis=1) + starts, [(0, 0), (missing, 0)]).astype(np.uint32)[order],
-        np.concatenate(offsets),
-        *[np.ones((len(coord), 1), dtype)] * missing,
-        *(axis.astype(dtype)[order] for axis in weights),
-        x_taps=_static(plan.windows[-1].width),
+        order, first_taps[order], np.concatenate(offsets), z, y, x, _static(x.shape[1])
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
+import numpy as np
 import sigpy as sp
 from sigpy.linop import Linop
 
@@ -11,13 +12,12 @@ from opkit.arrays import Array, as_complex, namespace
 from opkit.checks import InputError, check_shape
 
 
-class Operator(Linop):
+class Operator(Linop):  # type: ignore[misc]
     """A Linop that checks its input's shape in full and keeps its precision.
 
     Subclasses write `_apply` and `_apply_adjoint`, and `_apply_normal` where it has a shortcut.
     Each receives a complex array of the right shape and returns a new array.
 
-    >>> import numpy as np
     >>> class Flip(Operator):
     ...     def _apply(self, x): return x[::-1].copy()
     ...     _apply_adjoint = _apply
@@ -78,12 +78,13 @@ class Adjoint(Operator):
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator.ishape, operator.oshape, f"{operator.repr_str}.H")
         self.operator = operator
+        self.thread_safe = operator.thread_safe
 
-    def _apply(self, y: Array) -> Array:
-        return self.operator._apply_adjoint(y)
+    def _apply(self, x: Array) -> Array:
+        return self.operator._apply_adjoint(x)
 
-    def _apply_adjoint(self, x: Array) -> Array:
-        return self.operator._apply(x)
+    def _apply_adjoint(self, y: Array) -> Array:
+        return self.operator._apply(y)
 
     def _adjoint_linop(self) -> Linop:
         return self.operator
@@ -93,11 +94,13 @@ class Normal(Operator):
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator.ishape, operator.ishape, f"{operator.repr_str}.N")
         self.operator = operator
+        self.thread_safe = operator.thread_safe
 
     def _apply(self, x: Array) -> Array:
         return self.operator._apply_normal(x)
 
-    _apply_adjoint = _apply
+    def _apply_adjoint(self, y: Array) -> Array:
+        return self._apply(y)
 
 
 class Product(Operator):
@@ -116,9 +119,9 @@ class Product(Operator):
         return self.inner.H(self.outer.H(y))
 
     def _apply_normal(self, x: Array) -> Array:
-        if isinstance(self.outer, sp.linop.Multiply) and isinstance(self.outer.mult, Number):
+        if isinstance(self.outer, sp.linop.Multiply) and np.ndim(self.outer.mult) == 0:
             # This is how SigPy writes `scalar * A`.
-            return abs(self.outer.mult) ** 2 * normal(self.inner)(x)
+            return float(abs(self.outer.mult)) ** 2 * normal(self.inner)(x)
         return self.inner.H(normal(self.outer)(self.inner(x)))
 
 

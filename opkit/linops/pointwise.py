@@ -28,7 +28,8 @@ class Mask(Operator):
     def _apply(self, x: Array) -> Array:
         return x * self.mask.like(x)
 
-    _apply_adjoint = _apply
+    def _apply_adjoint(self, y: Array) -> Array:
+        return self._apply(y)
 
 
 class CoilMaps(Operator):

@@ -15,7 +15,9 @@ HEAD = (
     (0.25, (0.19, 0.09), (0.05, 0.05), 0),  # a lesion
 )
 BRAIN = HEAD[2][2]
+EDGE_VOXELS = 0.8  # sharper edges would reach the corners of k-space, which spirals miss
 DIRECTIONS = 3
+WAVE_RADIANS = 0.6
 FIELD_RANGE_HZ = (-60.0, 140.0)
 
 
@@ -26,7 +28,7 @@ def head(size: int, height: float = 0.0) -> Array:
     for intensity, (x0, y0), (a, b), tilt in HEAD:
         offset = (x - x0 + 1j * (y - y0)) * np.exp(-1j * np.radians(tilt))
         inside = (1 - np.hypot(offset.real / a, offset.imag / b)) * min(a, b) * size
-        image += intensity * np.clip(inside + 0.5, 0, 1)  # partial volume at the edge
+        image += intensity * (1 + np.tanh(inside / EDGE_VOXELS)) / 2
     return image
 
 
@@ -41,8 +43,12 @@ def wave_phase(size: int, repetitions: int, height: float = 0.0) -> Array:
     envelope = np.clip(8 * (1 - radius), 0, 1) * np.tanh(4 * radius)
     rep = np.arange(repetitions)[:, None, None]
     polarity, direction, offset = (-1) ** rep, rep // 2 % DIRECTIONS, rep // (2 * DIRECTIONS)
-    travel = 2 * np.pi * (2 + 0.3 * direction) * radius + direction * angle + height
-    return 0.8 * polarity * envelope * np.cos(travel + 2 * np.pi * offset / (offset.max() + 1))
+    # Two modes, rings and a pair of spiral arms, which each direction sees in its own mixture.
+    tilt = np.pi * direction / DIRECTIONS
+    rings, arms = cis(2 * np.pi * 2.5 * radius), cis(2 * np.pi * 2 * radius + 2 * angle + height)
+    cycle = cis(2 * np.pi * offset / (offset.max() + 1))
+    motion = (np.cos(tilt) * rings + np.sin(tilt) * arms) * cycle
+    return WAVE_RADIANS * polarity * envelope * motion.real
 
 
 def coil_maps(size: int, coils: int) -> Array:
