@@ -20,8 +20,8 @@ from opkit.linops.pointwise import Mask
 from opkit.linops.sense import Sense
 from opkit.recipes.settings import Settings
 
-# Without -n, CG runs to this relative residual, or gives up after this many iterations.
-RESIDUAL = 1e-4
+# Without -n, CG stops a little below the model's own error. Past that it mostly fits noise.
+RESIDUAL_PER_TOL = 0.3
 MAX_ITERATIONS = 200
 
 
@@ -83,7 +83,7 @@ def _solver_options(problem: Problem, settings: Settings) -> dict[str, Any]:
         "beta": settings.beta / image.size,
         "penalty_axes": range(image.ndim)[-settings.penalty_dims :],
         "max_iter": settings.iterations or MAX_ITERATIONS,
-        "tol": 0 if settings.iterations else RESIDUAL,
+        "tol": 0 if settings.iterations else RESIDUAL_PER_TOL * settings.tol,
     }
 
 

@@ -22,8 +22,10 @@ def lowrank(path, folder, rank=None, **settings):
 @pytest.mark.parametrize(
     ("name", "rank", "iterations"), [("smooth", 3, 150), ("edges", 3, 20), ("stack", 2, 150)]
 )
-def test_reference_cases(reference_data, tmp_path, name, rank, iterations):
-    lowrank(reference_data / "forge" / f"{name}.h5", tmp_path, rank, iterations=iterations)
+@pytest.mark.parametrize("automatic", [False, True])
+def test_reference_cases(reference_data, tmp_path, name, rank, iterations, automatic):
+    path = reference_data / "forge" / f"{name}.h5"
+    lowrank(path, tmp_path, rank, iterations=None if automatic else iterations)
     expected = np.load(reference_data / "forge" / f"{name}.npz")
     labels = [ProblemKey(index).label() for index in range(len(expected["truth"]))]
     images = np.stack([read_series(tmp_path, label) for label in labels])
