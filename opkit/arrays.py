@@ -35,7 +35,8 @@ def as_finite(name: str, value: Any, *, real: bool = False) -> Array:
     """`value` as a non-empty array of finite numbers, on its own device."""
     xp = namespace(value)
     try:
-        array = xp.asarray(value)
+        with sp.get_device(value):
+            array = xp.asarray(value)
     except ValueError as error:
         raise InputError(f"{name} is not a rectangular array") from error
     if array.dtype.kind not in ("biuf" if real else "biufc"):

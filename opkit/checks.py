@@ -53,9 +53,10 @@ def as_shape(name: str, shape: Any) -> Shape:
     return tuple(map(int, sizes))
 
 
-def as_axes(axes: Iterable[int] | None, ndim: int) -> Shape:
+def as_axes(axes: int | Iterable[int] | None, ndim: int) -> Shape:
     """Non-negative axis numbers; None means all."""
-    chosen = tuple(range(ndim) if axes is None else axes)
+    axes = range(ndim) if axes is None else axes
+    chosen = tuple(axes) if isinstance(axes, Iterable) else (axes,)
     valid = {axis % ndim for axis in chosen if -ndim <= axis < ndim}
     if not chosen or len(valid) != len(chosen):
         raise InputError(f"axes is {chosen}, expected distinct axes of a {ndim}-D array")

@@ -4,6 +4,7 @@ FORGE's transform lacks the 1/sqrt(n) of ours. Dividing its objective by n makes
 the same minimiser: data go in over sqrt(n), and beta over n.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,8 @@ from opkit.linops.lowrank import LowRank
 from opkit.linops.pointwise import Mask
 from opkit.linops.sense import Sense
 from opkit.recipes.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # Without -n, CG stops a little below the model's own error. Past that it mostly fits noise.
 RESIDUAL_PER_TOL = 0.3
@@ -37,7 +40,7 @@ def solve_lowrank(
     model = LowRank([frames.get(rep, unmeasured) for rep in range(len(basis))], basis)
     y = [data.get(rep, no_data) for rep in range(len(basis))]
     app = LowRankRecon(model, y, **_solver_options(problem, settings), show_pbar=progress)
-    U = app.run()
+    U = _run(app, settings)
     return model.expand(U), _record(app, list(frames.values()), U)
 
 
@@ -47,7 +50,7 @@ def solve_sense(
     """One repetition's image, as a series of one, and the record of its solve."""
     frame, options = _frame(problem, rep, settings), _solver_options(problem, settings)
     app = SenseRecon(frame, _data(problem, rep), **options, show_pbar=progress)
-    return app.run()[None], _record(app, [frame], None)
+    return _run(app, settings)[None], _record(app, [frame], None)
 
 
 def _frame(problem: Problem, rep: int, settings: Settings) -> Sense:
@@ -85,6 +88,13 @@ def _solver_options(problem: Problem, settings: Settings) -> dict[str, Any]:
         "max_iter": settings.iterations or MAX_ITERATIONS,
         "tol": 0 if settings.iterations else RESIDUAL_PER_TOL * settings.tol,
     }
+
+
+def _run(app: PenalisedLeastSquares, settings: Settings) -> Array:
+    solution = app.run()
+    if not (settings.iterations or app.converged):
+        log.warning("CG did not converge: try another penalty (-B), a lower rank or a larger -n")
+    return solution
 
 
 def _record(app: PenalisedLeastSquares, frames: Sequence[Sense], U: Array | None) -> Solve:

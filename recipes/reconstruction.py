@@ -85,11 +85,11 @@ def sense(
 def _leading_columns(v: Array, rank: int | None) -> Array:
     reps, columns = v.shape
     if rank is None:
-        if columns >= reps > 1:
+        if columns == reps > 1:
             raise InputError(f"v has {columns} columns for {reps} repetitions: give the rank (-L)")
         rank = columns
     check_count("the rank (-L)", rank)
-    if rank > min(v.shape):
+    if rank > columns:
         raise InputError(
             f"the rank (-L) is {rank}, but v has {columns} columns for {reps} repetitions"
         )
@@ -111,7 +111,7 @@ def _run(
     overwrite: bool,
 ) -> Path:
     names = [name for label in labels for name in image_names(label)] + [result.name]
-    with staged(result.parent, names, overwrite=overwrite, source=file.path) as scratch:
+    with staged(result.parent, names, overwrite=overwrite, sources=[file.path]) as scratch:
         start_result(scratch / result.name, record, basis)
         for key in file.problems:
             for label, series, solved in solve(key):
@@ -124,5 +124,5 @@ def _run(
 def _summary(solve: Solve) -> str:
     summary = f"{len(solve.residuals) - 1} iterations, residual {solve.residuals[-1]:.1e}"
     if solve.segments:
-        summary += f"; {solve.segments} time segments, error {solve.segmentation_error:.1e}"
-    return summary
+        return f"{summary}; {solve.segments} time segments, error {solve.segmentation_error:.1e}"
+    return f"{summary}; no time segments"

@@ -42,7 +42,8 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
             self.p = self.r.copy()
             self.r_squared = _dot(self.r, self.r)
         self.residuals = [self._residual()]
-        self.tol = max(tol, ROUNDING_MARGIN * self.eps * max(1, self.residuals[0]))
+        self.tol = max(tol, ROUNDING_MARGIN * self.eps)
+        self.floor = ROUNDING_MARGIN * self.eps * self.residuals[0]  # high after a poor guess
         self.largest_gain = 0.0
         self.stalled = False
 
@@ -75,7 +76,11 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
         self.residuals.append(self._residual())
 
     def _done(self) -> bool:
-        return self.converged or self.stalled or bool(self.iter >= self.max_iter)
+        return (
+            self.residuals[-1] <= max(self.tol, self.floor)
+            or self.stalled
+            or bool(self.iter >= self.max_iter)
+        )
 
     def _residual(self) -> float:
         return math.sqrt(self.r_squared / self.b_squared)

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import sigpy as sp
 from sigpy.linop import Linop
 
+from opkit import threads
 from opkit.apps.cg import ConjugateGradient
 from opkit.arrays import Array, as_complex, as_finite
 from opkit.checks import (
@@ -18,9 +21,20 @@ from opkit.checks import (
     check_shape,
 )
 from opkit.linops.algebra import check_linop, normal
-from opkit.linops.lowrank import LowRank
+from opkit.linops.lowrank import LowRank, Mixing
 from opkit.linops.pointwise import Mask
 from opkit.linops.roughness import Roughness
+
+MAX_BETA = 1e30  # more overflows single precision
+
+
+class Unknowns(NamedTuple):
+    """The variables that CG solves for, which need not be the operator's input."""
+
+    model: Linop
+    roughness: Linop
+    from_input: Linop
+    to_input: Linop
 
 
 class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
@@ -40,18 +54,20 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         show_pbar: bool = True,
     ) -> None:
         check_linop("A", A)
-        check_number("beta", beta)
+        check_number("beta", beta, high=MAX_BETA)
         check_count("max_iter", max_iter, minimum=0)
         check_number("tol", tol, high=1)
-        penalty = self._penalty(A, penalty_axes)
+        unknowns = self._unknowns(A, penalty_axes)
         y = self._data(A, y)
         check_shape("y", y.shape, A.oshape, "the operator's output")
         device = sp.get_device(y)
         if x0 is not None:
             x0 = sp.to_device(as_finite("x0", x0), device)
             check_shape("x0", x0.shape, A.ishape, "the operator's input")
-        if weights is not None:
-            root = Mask(A.oshape, self._root_weights(A, weights))
+            x0 = unknowns.from_input(x0)
+        root = None if weights is None else Mask(A.oshape, self._root_weights(A, weights))
+        A, penalty, self._to_input = unknowns.model, unknowns.roughness.N, unknowns.to_input
+        if root is not None:
             A, y = root * A, root(y)
         with device:
             y = as_complex(y)
@@ -74,8 +90,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         return bool(self.alg.converged)
 
     @abstractmethod
-    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
-        """The Hessian of the penalty, for beta = 1."""
+    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns: ...
 
     def _data(self, A: Linop, y: Array) -> Array:
         return as_finite("y", y)
@@ -92,7 +107,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
             self.pbar.set_postfix(residual=f"{self.alg.residuals[-1]:.1e}", refresh=False)
 
     def _output(self) -> Array:
-        return self.alg.solution
+        return self._to_input(self.alg.solution)
 
 
 class SenseRecon(PenalisedLeastSquares):
@@ -118,8 +133,9 @@ class SenseRecon(PenalisedLeastSquares):
            [0., 1.]])
     """
 
-    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
-        return Roughness(A.ishape, axes).N
+    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns:
+        same = sp.linop.Identity(A.ishape)
+        return Unknowns(A, Roughness(A.ishape, axes), same, same)
 
 
 class LowRankRecon(PenalisedLeastSquares):
@@ -136,12 +152,21 @@ class LowRankRecon(PenalisedLeastSquares):
     array([1., 2., 3.])
     """
 
-    def _penalty(self, A: Linop, axes: Sequence[int] | None) -> Linop:
+    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns:
         if not isinstance(A, LowRank):
             raise InputError(f"the operator is {A.repr_str}, expected a LowRank")
-        image_axes = [1 + axis for axis in as_axes(axes, len(A.ishape) - 1)]
-        # Differences in space commute with mixing in time, so the series is never formed.
-        return A.temporal.N * Roughness(A.ishape, image_axes).N
+        # CG runs on an orthonormal basis of the same span. There it converges however skewed the
+        # given one is, and the roughness of the coefficients is that of the series.
+        image, basis = A.ishape[1:], A.temporal.basis.host.astype(complex)
+        with threads.serial_blas():
+            span = scipy.linalg.orth(basis)
+            change = span.T @ basis.conj()
+            inverse = np.linalg.pinv(change)
+        if not span.size:
+            raise InputError("basis is all zero")
+        model = LowRank(A.frames, span)
+        roughness = Roughness(model.ishape, [1 + axis for axis in as_axes(axes, len(image))])
+        return Unknowns(model, roughness, Mixing(image, change), Mixing(image, inverse))
 
     def _data(self, A: Linop, y: Array) -> Array:
         if isinstance(y, list | tuple):

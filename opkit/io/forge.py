@@ -29,6 +29,7 @@ PHASE_MAP_COUNTERS = {
 }
 COORD_COLUMNS = {2: [0, 1], 3: [2, 0, 1]}  # the file has kx, ky, kz; images are (z, x, y)
 TIME_COLUMN = 3
+MIN_REACH = 1 / 6  # of the matrix size, where full resolution is 1 / 2
 
 
 class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
@@ -72,7 +73,7 @@ class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
     def basis(self) -> Array:
         """`v`, as (rep, column)."""
         v = self._required("v", "the temporal basis")
-        columns = max(1, v.size // self.repetitions)
+        columns = int(np.clip(v.size // self.repetitions, 1, self.repetitions))
         return FlatArray(v, {"column": columns, "rep": self.repetitions}).read().T
 
     def read(self, key: ProblemKey) -> Problem:
@@ -96,7 +97,9 @@ class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
             raise InputError(
                 f"{self.path} is not an ISMRMRD file: it lacks /dataset/xml or /dataset/data"
             )
-        header = parse_header(b"".join(np.ravel(xml[()])))
+        if data.ndim != 1:
+            raise InputError(f"/dataset/data has shape {data.shape}, expected a list of readouts")
+        header = parse_header(xml)
         self._fov_mm = header.fov_mm
         self._matrix = [given or size for given, size in zip(matrix, header.matrix, strict=True)]
         x, y, z = self._matrix
@@ -135,13 +138,16 @@ class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
         return Repetition(kspace, coord, times, shot_phase)
 
     def _check_reach(self, coords: list[Array]) -> None:
-        reach = max(np.abs(coord[..., -2:]).max() for coord in coords)
-        x, y = self.shape[-2:]
-        if reach < min(x, y) / 8:
-            raise InputError(
-                f"the trajectory reaches only {reach:.4g} for a {x} x {y} matrix, "
-                f"expected cycles/FOV (up to {max(x, y) / 2:g})"
-            )
+        *kz, kx, ky = np.max([np.abs(coord).max(axis=(0, 1)) for coord in coords], axis=0)
+        reaches = {"kx and ky": (max(kx, ky), min(self.shape[-2:]))}
+        if kz:
+            reaches["kz"] = kz[0], self.shape[0]
+        for axes, (reach, size) in reaches.items():
+            if reach < MIN_REACH * size:
+                raise InputError(
+                    f"the trajectory reaches only {reach:.4g} in {axes} for a matrix size of "
+                    f"{size}, expected cycles/FOV (up to {size / 2:g})"
+                )
 
     def _dataset(self, name: str) -> h5py.Dataset | None:
         found = self._file.get(f"dataset/{name}")

@@ -7,6 +7,9 @@ import math
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
+import h5py
+import numpy as np
+
 from opkit.checks import InputError
 
 LIMITS = {
@@ -29,7 +32,8 @@ class Header:
     counts: dict[str, int]  # by counter, for the limits that are given
 
 
-def parse_header(xml: bytes) -> Header:
+def parse_header(dataset: h5py.Dataset, space: str = "encodedSpace") -> Header:
+    xml = b"".join(np.ravel(dataset[()]))
     try:
         encoding = ElementTree.fromstring(xml.strip(b"\0 \t\r\n")).find("{*}encoding")
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -53,8 +57,8 @@ def parse_header(xml: bytes) -> Header:
         return value
 
     return Header(
-        matrix=tuple(int(number("encodedSpace", "matrixSize", axis, minimum=1)) for axis in "xyz"),
-        fov_mm=tuple(number("encodedSpace", "fieldOfView_mm", axis, minimum=0) for axis in "xyz"),
+        matrix=tuple(int(number(space, "matrixSize", axis, minimum=1)) for axis in "xyz"),
+        fov_mm=tuple(number(space, "fieldOfView_mm", axis, minimum=0) for axis in "xyz"),
         counts={
             counter: 1 + int(number("encodingLimits", limit, "maximum", minimum=0))
             for counter, limit in LIMITS.items()

@@ -1,4 +1,4 @@
-"""Images as FORGE's pairs of NIfTI files."""
+"""Images as NIfTI files, and series as FORGE's pairs of them."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -21,11 +21,15 @@ def write_series(folder: Path, label: str, series: Array, affine: Array) -> None
     """Write `series`, (rep, x, y) or (rep, z, x, y), with NIfTI's axes (y, x, z, rep)."""
     volumes = series.reshape(len(series), -1, *series.shape[-2:]).T
     for name, part in zip(image_names(label), (np.abs(volumes), np.angle(volumes)), strict=True):
-        image = Nifti1Image(part.astype(np.float32), affine)
-        image.set_qform(affine, "scanner")
-        image.set_sform(affine, "scanner")
-        image.header.set_xyzt_units("mm")
-        image.to_filename(folder / name)
+        write_volume(folder / name, part, affine, "scanner")
+
+
+def write_volume(path: Path, values: Array, affine: Array, space: str) -> None:
+    image = Nifti1Image(values.astype(np.float32), affine)
+    image.set_qform(affine, space)
+    image.set_sform(affine, space)
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
 
 
 def read_series(folder: str | PathLike[str], label: str) -> Array:

@@ -5,13 +5,35 @@ from collections.abc import Iterable, Sequence
 from sigpy.linop import Linop
 
 from opkit import threads
-from opkit.arrays import Array, constant
+from opkit.arrays import Array, Constant, constant
 from opkit.checks import InputError, as_shape
 from opkit.linops.algebra import Composite, Operator
 from opkit.linops.stacks import BlockDiagonal
 
 
-class TemporalBasis(Operator):
+class Mixing(Operator):
+    """y[i] = sum_j matrix[i, j] * x[j], for images x[j] of `shape`."""
+
+    thread_safe = True
+
+    def __init__(self, shape: Sequence[int], matrix: Array) -> None:
+        super().__init__([len(matrix), *shape], [matrix.shape[1], *shape])
+        self.matrix = Constant(matrix)
+
+    def _apply(self, x: Array) -> Array:
+        return _mix(self.matrix.like(x), x)
+
+    def _apply_adjoint(self, y: Array) -> Array:
+        return _mix(self.matrix.like(y).conj().T, y)
+
+
+def _mix(matrix: Array, images: Array) -> Array:
+    with threads.serial_blas():
+        mixed = matrix @ images.reshape(len(images), -1)
+    return mixed.reshape(-1, *images.shape[1:])
+
+
+class TemporalBasis(Mixing):
     """x[r] = sum_l U[l] * conj(basis[r, l]), from (rank, *shape) to (rep, *shape).
 
     `basis` is (rep, rank) and need not be orthonormal.
@@ -22,8 +44,6 @@ class TemporalBasis(Operator):
            [-1.]])
     """
 
-    thread_safe = True
-
     def __init__(self, shape: Sequence[int], basis: Array) -> None:
         shape = as_shape("shape", shape)
         self.basis = constant("basis", basis)
@@ -31,24 +51,7 @@ class TemporalBasis(Operator):
             raise InputError(
                 f"basis has shape {self.basis.shape}, expected (rep, rank) with rank at most rep"
             )
-        reps, rank = self.basis.shape
-        super().__init__([reps, *shape], [rank, *shape])
-
-    def _apply(self, U: Array) -> Array:
-        return _mix(self.basis.like(U).conj(), U)
-
-    def _apply_adjoint(self, x: Array) -> Array:
-        return _mix(self.basis.like(x).T, x)
-
-    def _apply_normal(self, U: Array) -> Array:
-        basis = self.basis.like(U)
-        return _mix(_mix(basis.T, basis.conj()), U)
-
-
-def _mix(matrix: Array, images: Array) -> Array:
-    with threads.serial_blas():
-        mixed = matrix @ images.reshape(len(images), -1)
-    return mixed.reshape(-1, *images.shape[1:])
+        super().__init__(shape, self.basis.host.conj())
 
 
 class LowRank(Composite):

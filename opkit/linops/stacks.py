@@ -9,7 +9,7 @@ from sigpy.linop import Linop
 
 from opkit import threads
 from opkit.arrays import Array, namespace, on_cpu
-from opkit.checks import InputError, check_shape
+from opkit.checks import InputError, as_axes, check_shape
 from opkit.linops.algebra import Composite, Operator, all_thread_safe, check_linop, normal
 
 
@@ -23,8 +23,12 @@ class Vstack(Composite):
 
     def __init__(self, linops: Iterable[Linop], axis: int | None = None) -> None:
         parts = _checked("linops", linops)
-        if axis is not None and axis < 0:
-            axis += len(parts[0].oshape)
+        if axis is not None:
+            shape = parts[0].oshape
+            (axis,) = as_axes(axis, len(shape))
+            for i, part in enumerate(parts):
+                expected = [*shape[:axis], *part.oshape[axis : axis + 1], *shape[axis + 1 :]]
+                check_shape(f"the output of linops[{i}]", part.oshape, expected)
         super().__init__(sp.linop.Vstack(parts, axis))
 
 

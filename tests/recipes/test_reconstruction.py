@@ -165,11 +165,19 @@ def test_the_matrix_can_be_overridden(scan, tmp_path):
     assert error(lowrank(scan.path, tmp_path, matrix=(7, None, 1)), scan.truth[0, 0]) < 2e-3
 
 
+def test_running_out_of_iterations_is_reported(scan, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("opkit.recipes.forge_model.MAX_ITERATIONS", 2)
+    lowrank(scan.path, tmp_path)
+    assert "did not converge" in caplog.text
+
+
 def test_an_unmeasured_repetition(scan, tmp_path, caplog):
+    opkit.recipes.sense(scan.path, tmp_path, progress=False)
     edit(scan.path, "data", lambda records: records[records["head"]["idx"]["repetition"] != 1])
     assert error(lowrank(scan.path, tmp_path), scan.truth[0, 0]) < 2e-3
     assert "repetitions [1] have no readouts" in caplog.text
-    result = load_result(opkit.recipes.sense(scan.path, tmp_path, progress=False))
+    result = load_result(opkit.recipes.sense(scan.path, tmp_path, overwrite=True, progress=False))
+    assert not list(tmp_path.glob("*Rep1*"))
     assert list(result.solves) == [ProblemKey().label(rep) for rep in (0, 2, 3)]
 
 

@@ -53,6 +53,22 @@ def test_lowrank_recon_matches_a_dense_solve_with_a_skewed_basis_and_unequal_fra
     assert error(U.ravel(), expected) < 1e-4
 
 
+@pytest.mark.parametrize("skew", [np.diag([1, 0.03, 0.001]), np.ones((3, 3)) + 0.01j * np.eye(3)])
+def test_a_skewed_basis_converges_like_an_orthonormal_one(rng, skew):
+    frames = [opkit.Sense(**random_model(rng, (7, 10))) for _ in range(4)]
+    basis, series = np.linalg.qr(noise(rng, 4, 3)).Q, []
+    y = noise(rng, 4, *frames[0].oshape)
+    for M in opkit.LowRank(frames, basis), opkit.LowRank(frames, basis @ skew):
+        U = opkit.LowRankRecon(M, y, 0.5, 5, **QUIET).run()
+        series.append(M.expand(opkit.LowRankRecon(M, y, 0.5, 5, x0=U, **QUIET).run()))
+    assert error(*series) < 1e-3
+
+
+def test_dependent_columns_share_their_image(rng):
+    M, U = opkit.LowRank([opkit.FFT((4,))] * 2, [[1, 1], [2, 2]]), np.ones((2, 4))
+    assert error(opkit.LowRankRecon(M, M(U), **QUIET).run(), U) < 1e-9
+
+
 def test_beta_means_the_same_in_both_apps(rng):
     frames = [opkit.Sense(**random_model(rng, (7, 10))) for _ in range(2)]
     M = opkit.LowRank(frames, [[2, 1j], [0, 1]])
