@@ -1,3 +1,4 @@
+from . import dualdomain as dualdomain
 from .demonstration import demo as demo
 from .reconstruction import lowrank as lowrank
 from .reconstruction import sense as sense

@@ -1,14 +1,17 @@
 """The `opkit` command. Nothing heavy is imported until a recipe runs."""
 
 import logging
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from opkit import recipes
 from opkit.checks import InputError
+from opkit.recipes.dualdomain import cli as dualdomain
+from opkit.recipes.options import Output, Overwrite, option
 from opkit.recipes.settings import Method, Protocol, Settings, Transform
 
 app = typer.Typer(
@@ -17,15 +20,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def option(*flags: str, help: str) -> Any:
-    return typer.Option(*flags, help=help, case_sensitive=False)
-
+app.add_typer(dualdomain.app, name="dualdomain")
 
 Scan = Annotated[Path, option("-i", "--inputData", help="ISMRMRD file in FORGE's layout.")]
 Folder = Annotated[Path, option("-o", "--outputImage", help="Output folder; it is created.")]
-Overwrite = Annotated[bool, option("--overwrite", help="Replace earlier results.")]
 Rank = Annotated[
     int | None,
     option("-L", "--Rank", help="lowrank only: columns of v to use. Default: all of a narrow v."),
@@ -53,7 +51,7 @@ Tol = Annotated[float, option("--tol", help="Relative error allowed in the forwa
 
 @app.command()
 def demo(
-    output: Annotated[Path, option("-o", "--output", help="Output folder; it is created.")],
+    output: Output,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate a scan, reconstruct it both ways and draw a figure."""
@@ -148,12 +146,16 @@ def _import_sigpy_without_torch() -> None:
 
 
 def main() -> None:
+    # As an exception, a scheduler's time limit lets scratch files be cleared away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
     logging.getLogger("opkit").setLevel(logging.INFO)
     try:
         status = app(sys.argv[1:] or ["--help"], "opkit", standalone_mode=False)
     except typer.TyperException as error:
         _fail(error.format_message(), error.exit_code)
+    except ModuleNotFoundError as error:
+        _fail(f"{error.name} is not installed; the networks need: pip install '.[nets]'", 1)
     except (InputError, OSError, FloatingPointError, MemoryError) as error:
         _fail(str(error) or type(error).__name__, 1)
     sys.exit(status)

@@ -1,6 +1,7 @@
 """`opkit demo`: simulate a scan, reconstruct it both ways, and compare with the truth."""
 
 import logging
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
@@ -20,15 +21,15 @@ log = logging.getLogger(__name__)
 PROTOCOL = Protocol()
 RANK = 9
 SETTINGS = Settings(beta=100.0, iterations=40)  # near the best beta for either method
-SCAN, FIGURE = "scan.h5", "demo.png"
+SCAN, FIGURE, NETWORK_FIGURE = "scan.h5", "demo.png", "dualdomain.png"
 
 
 def demo(output: str | PathLike[str], *, overwrite: bool = False) -> dict[str, float]:
-    """Leave the scan, the images and `demo.png` in `output`. Returns each method's error."""
+    """Leave the scan, the images and the figures in `output`. Returns each method's error."""
     key = ProblemKey()
     labels = [key.label(rep) for rep in range(PROTOCOL.repetitions)]
     images = [name for label in (key.label(), *labels) for name in image_names(label)]
-    names = [FIGURE, SCAN, "lowrank.h5", "sense.h5", *images]
+    names = [FIGURE, NETWORK_FIGURE, SCAN, "lowrank.h5", "sense.h5", *images]
     with staged(Path(output), names, overwrite=overwrite) as scratch:
         log.info("Simulating %d repetitions of an elastography scan", PROTOCOL.repetitions)
         (truth,) = simulate(scratch / SCAN, PROTOCOL).truth
@@ -42,4 +43,11 @@ def demo(output: str | PathLike[str], *, overwrite: bool = False) -> dict[str, f
         }
         estimates = {name: series[:, 0] for name, series in estimates.items()}
         compare_series(truth, estimates).savefig(scratch / FIGURE, dpi=100)
+        if find_spec("torch") and find_spec("safetensors"):
+            from opkit.recipes.dualdomain.demonstration import draw_demo
+
+            log.info("Reconstructing a noisy T1 and T2 pair into %s", NETWORK_FIGURE)
+            draw_demo(scratch / NETWORK_FIGURE)
+        else:
+            log.info("Install the nets extra to draw %s too", NETWORK_FIGURE)
     return {name: relative_error(series, truth) for name, series in estimates.items()}

@@ -10,7 +10,7 @@ import importlib, sys
 for name in sys.argv[2:]:
     assert importlib.import_module(name).__file__.startswith(sys.argv[1]), name
 import opkit
-assert opkit.Sense and opkit.recipes.lowrank
+assert opkit.Sense and opkit.recipes.lowrank and opkit.nets.load("demo")
 """
 
 

@@ -22,6 +22,7 @@ LIMITS = {
     "repetition": "repetition",
 }
 """Each counter of an acquisition, and the name of its encoding limit."""
+SPACING = "spacingBetweenSlices"
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
 
 
@@ -30,6 +31,7 @@ class Header:
     matrix: tuple[int, ...]  # x, y, z
     fov_mm: tuple[float, ...]  # x, y, z
     counts: dict[str, int]  # by counter, for the limits that are given
+    slice_spacing_mm: float | None = None  # M4Raw adds this
 
 
 def parse_header(dataset: h5py.Dataset, space: str = "encodedSpace") -> Header:
@@ -64,6 +66,7 @@ def parse_header(dataset: h5py.Dataset, space: str = "encodedSpace") -> Header:
             for counter, limit in LIMITS.items()
             if text("encodingLimits", limit) is not None
         },
+        slice_spacing_mm=number(SPACING, minimum=0) if text(SPACING) else None,
     )
 
 

@@ -1,35 +1,45 @@
 """A head with shear waves in it, and the scanner's imperfections. All are (N, N) maps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from opkit.arrays import Array, cis
 
-# Intensity added, centre and half-axes in fields of view, and tilt in degrees.
+# Nested ellipses: centre and half-axes in fields of view, and tilt in degrees.
 HEAD = (
-    (0.9, (0.0, 0.0), (0.44, 0.36), 0),  # scalp
-    (-0.75, (0.0, 0.0), (0.41, 0.33), 0),  # skull
-    (0.65, (0.0, 0.0), (0.38, 0.30), 0),  # grey matter
-    (-0.2, (0.0, 0.0), (0.31, 0.23), 0),  # white matter
-    (0.4, (-0.03, -0.06), (0.14, 0.035), 12),  # ventricles
-    (0.4, (-0.03, 0.06), (0.14, 0.035), -12),
-    (0.25, (0.19, 0.09), (0.05, 0.05), 0),  # a lesion
+    ((0.0, 0.0), (0.44, 0.36), 0),  # scalp
+    ((0.0, 0.0), (0.41, 0.33), 0),  # skull
+    ((0.0, 0.0), (0.38, 0.30), 0),  # grey matter
+    ((0.0, 0.0), (0.31, 0.23), 0),  # white matter
+    ((-0.03, -0.06), (0.14, 0.035), 12),  # ventricles
+    ((-0.03, 0.06), (0.14, 0.035), -12),
+    ((0.19, 0.09), (0.05, 0.05), 0),  # a lesion
 )
-BRAIN = HEAD[2][2]
+# The intensity that each adds.
+T1_STEPS = (1.0, -0.9, 0.45, 0.25, -0.6, -0.6, -0.3)
+T2_STEPS = (0.9, -0.75, 0.65, -0.2, 0.4, 0.4, 0.25)
+BRAIN = HEAD[2][1]
 EDGE_VOXELS = 0.8  # sharper edges would reach the corners of k-space, which spirals miss
 DIRECTIONS = 3
 WAVE_RADIANS = 0.6
 FIELD_RANGE_HZ = (-60.0, 140.0)
 
 
-def head(size: int, height: float = 0.0) -> Array:
+def head(size: int, height: float = 0.0, steps: Sequence[float] = T2_STEPS) -> Array:
     """The magnitude. `height`, from -1 to 1, moves the slice away from the widest part."""
     x, y = _positions(size) / np.sqrt(1 - (0.6 * height) ** 2)
     image = np.zeros((size, size))
-    for intensity, (x0, y0), (a, b), tilt in HEAD:
+    for intensity, ((x0, y0), (a, b), tilt) in zip(steps, HEAD, strict=True):
         offset = (x - x0 + 1j * (y - y0)) * np.exp(-1j * np.radians(tilt))
         inside = (1 - np.hypot(offset.real / a, offset.imag / b)) * min(a, b) * size
         image += intensity * (1 + np.tanh(inside / EDGE_VOXELS)) / 2
     return image
+
+
+def t1_and_t2(size: int) -> Array:
+    """(contrast, N, N)"""
+    return np.stack([head(size, steps=T1_STEPS), head(size, steps=T2_STEPS)])
 
 
 def wave_phase(size: int, repetitions: int, height: float = 0.0) -> Array:

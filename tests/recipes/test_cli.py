@@ -1,4 +1,3 @@
-import logging
 import subprocess
 import sys
 
@@ -7,24 +6,8 @@ import numpy as np
 import pytest
 
 from opkit.io import ForgeFile, ProblemKey, load_result, read_series
-from opkit.recipes import cli
 from tests.reference import error, sense_matrix
 from tests.scans import each_readout, edit, write_scan
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Runs `opkit` in tmp_path, and returns its exit status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
-
-    def opkit(command):
-        monkeypatch.setattr(sys, "argv", ["opkit", *command.split()])
-        with pytest.raises(SystemExit) as exit_info:
-            cli.main()
-        return exit_info.value.code or 0, *capsys.readouterr()
-
-    return opkit
 
 
 def modules_after(*arguments):
@@ -97,16 +80,8 @@ def test_demo(run, tmp_path):
     assert status == 0
     assert f"Low rank error: {together:.1%}\nPer repetition error: {apart:.1%}" in out
     assert together < 0.6 * apart < 0.1
-    assert (tmp_path / "demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
-
-
-def assert_refused(run, tmp_path, command, message):
-    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
-    status, _, err = run(command)
-    assert status != 0
-    assert err.count("\n") == 1
-    assert message in err
-    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+    for name in "demo.png", "dualdomain.png":
+        assert (tmp_path / "demo" / name).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
@@ -133,11 +108,11 @@ def assert_refused(run, tmp_path, command, message):
         ("simulate -o new.h5 --coils 0", "coils is 0"),
     ],
 )
-def test_bad_commands(run, scan, tmp_path, command, message):
+def test_bad_commands(assert_refused, scan, tmp_path, command, message):
     (tmp_path / "text.h5").write_text("k-space")
     (tmp_path / "cut.h5").write_bytes(scan.path.read_bytes()[:9000])
     h5py.File(tmp_path / "other.h5", "w").close()
-    assert_refused(run, tmp_path, command, message)
+    assert_refused(command, message)
 
 
 def scale_trajectory(*factors):
@@ -163,6 +138,8 @@ def nan_in_the_last_slice(records):
         ("SENSEMap", lambda _: None, "has no SENSEMap array"),
         ("v", lambda _: None, "has no v array"),
         ("v", lambda v: v.ravel()[1:], "v holds 7 values"),
+        ("v", lambda _: np.eye(6), "v holds 36 values, expected 16"),
+        ("data", lambda records: records[None], "expected a list of readouts"),
         ("v", lambda _: np.eye(4), "give the rank (-L)"),
         ("v", lambda _: np.ones((2, 4)), "do not determine 2 columns"),
         ("FieldMap", lambda field: field[..., ::2], "FieldMap holds 70 values, expected 140"),
@@ -182,15 +159,20 @@ def nan_in_the_last_slice(records):
         ("data", lambda records: np.concatenate([records, records[:1]]), "same counters"),
     ],
 )
-def test_bad_files(run, tmp_path, name, change, message):
+def test_bad_files(assert_refused, tmp_path, name, change, message):
     edit(write_scan(tmp_path / "scan.h5", slices=2).path, name, change)
-    assert_refused(run, tmp_path, "lowrank -i scan.h5 -o out", message)
+    assert_refused("lowrank -i scan.h5 -o out", message)
 
 
-def test_results_are_replaced_only_on_request_and_the_input_never(run, scan, tmp_path):
+def test_a_normalised_kz_is_refused(assert_refused, tmp_path):
+    edit(write_scan(tmp_path / "scan.h5", (4, 4, 5)).path, "data", scale_trajectory(1, 1, 1 / 4, 1))
+    assert_refused("lowrank -i scan.h5 -o out", "only 0.5 in kz")
+
+
+def test_results_are_replaced_only_on_request_and_the_input_never(run, assert_refused, scan):
     assert run("sense -i scan.h5 -o out -n 1")[0] == 0
-    assert_refused(run, tmp_path, "sense -i scan.h5 -o out", "--overwrite")
+    assert_refused("sense -i scan.h5 -o out", "--overwrite")
     assert run("sense -i scan.h5 -o out -n 2 --overwrite")[0] == 0
     assert load_result("out/sense.h5").settings["iterations"] == 2
     scan.path.rename("lowrank.h5")
-    assert_refused(run, tmp_path, "lowrank -i lowrank.h5 -o . --overwrite", "is the input")
+    assert_refused("lowrank -i lowrank.h5 -o . --overwrite", "is the input")

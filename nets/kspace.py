@@ -1,0 +1,38 @@
+"""Centred k-space in torch. Its last three axes are (coil, h, w)."""
+
+import torch
+from torch import Tensor
+
+PLANE = (-2, -1)
+
+
+def magnitude_image(kspace: Tensor) -> Tensor:
+    """The root sum of squares over coils of the centred, unitary inverse FFT."""
+    images = torch.fft.ifft2(torch.fft.ifftshift(kspace, PLANE), norm="ortho")
+    # Unlike a square root, the norm has a finite gradient at zero.
+    combined: Tensor = torch.fft.fftshift(torch.linalg.vector_norm(images, dim=-3), PLANE)
+    return combined
+
+
+def input_scale(kspace: Tensor) -> Tensor:
+    """The RMS of the zero-filled image, as (..., 1, 1, 1). It is 0 for an empty slice."""
+    power = torch.view_as_real(kspace).double().square().sum(dim=-1)
+    return power.sum(dim=-3, keepdim=True).mean(dim=PLANE, keepdim=True).sqrt().float()
+
+
+def nonzero(scale: Tensor) -> Tensor:
+    return torch.where(scale > 0, scale, 1)
+
+
+def conjugate_mirror(kspace: Tensor) -> Tensor:
+    """conj(k(-f)), the k-space of the conjugate image. It equals k for a real image."""
+    shifts = [1 - size % 2 for size in kspace.shape[-2:]]
+    return kspace.flip(PLANE).roll(shifts, PLANE).conj()
+
+
+def with_magnitude(kspace: Tensor, magnitude: Tensor) -> Tensor:
+    """The k-space of coil images with the phases of `kspace`, which combine to `magnitude`."""
+    images = torch.fft.ifft2(torch.fft.ifftshift(kspace, PLANE), norm="ortho")
+    gain = torch.fft.ifftshift(magnitude / nonzero(magnitude_image(kspace)), PLANE).unsqueeze(-3)
+    result: Tensor = torch.fft.fftshift(torch.fft.fft2(images * gain, norm="ortho"), PLANE)
+    return result

@@ -1,0 +1,6 @@
+"""Train, score and run the dual-domain networks. This needs the `nets` extra."""
+
+import lazy_loader
+
+# The public names are in __init__.pyi. They load on first use, so `opkit --help` stays quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
