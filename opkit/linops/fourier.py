@@ -11,10 +11,7 @@ from opkit.kernels.fft import fft_in_place
 from opkit.kernels.gridder import Gridder
 from opkit.kernels.gridding import plan_trajectory
 from opkit.linops.algebra import Operator
-from opkit.linops.sampling import Sampling
-
-ERROR_SHARE = 0.7
-"""Of `tol`, for gridding and for time segmentation: their errors add in quadrature."""
+from opkit.linops.sampling import Sampling, error_share
 
 
 class FFT(Operator):
@@ -70,7 +67,7 @@ class NUFFT(Operator):
         self.sampling = Sampling(ishape, coord, per_shot)
         super().__init__(self.sampling.oshape, self.sampling.ishape)
         self.gridding = plan_trajectory(
-            self.sampling.image, self.sampling.grouped, ERROR_SHARE * tol
+            self.sampling.image, self.sampling.grouped, error_share(tol, self.sampling.image)
         )
 
     def _apply(self, x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Checks on where and when k-space was sampled."""
+"""Where and when k-space was sampled, and how accurately to model it."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ from opkit.checks import InputError, Shape, as_shape, check_broadcasts, check_sh
 
 MAX_REACH = 0.75  # of the matrix size; the corners of a rotated square reach 0.71
 MAX_SECONDS = 1.0
+FEW_VOXELS = 256
+SMALLEST_SHARE = 5e-9  # time segmentation cannot go much lower
 MIN_SAMPLES_TO_JUDGE = 16
 
 
@@ -42,6 +44,15 @@ class Sampling:
     def grouped(self) -> Array:
         """The trajectory as (group, sample, ndim), on the host."""
         return self.coord.host.reshape(self.groups, -1, len(self.image))
+
+
+def error_share(tol: float, image: Sequence[int]) -> float:
+    """What gridding and time segmentation may each use of `tol`. Their errors add in quadrature.
+
+    In an image of few voxels the error does not average out, so it gets a wider margin.
+    """
+    margin = min(1, math.sqrt(math.prod(image) / FEW_VOXELS))
+    return max(0.7 * margin * tol, SMALLEST_SHARE)
 
 
 def _check_units(coord: Array, image: Shape) -> None:

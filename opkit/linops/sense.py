@@ -8,10 +8,9 @@ from opkit.kernels.segmentation import Segmentation, segment
 from opkit.linops.algebra import Composite
 from opkit.linops.cartesian_sense import CartesianSense
 from opkit.linops.dft import DFT
-from opkit.linops.fourier import ERROR_SHARE
 from opkit.linops.gridded_sense import GriddedSense
 from opkit.linops.pointwise import CoilMaps, ShotPhase, as_images
-from opkit.linops.sampling import Sampling, as_off_resonance, as_times
+from opkit.linops.sampling import Sampling, as_off_resonance, as_times, error_share
 
 
 class Sense(Composite):
@@ -89,9 +88,9 @@ class Sense(Composite):
         if field_hz is not None:
             field, seconds = as_off_resonance(field_hz, times, image, sampling.samples)
             field = _seen_by_coils(field, coil_maps)
-            self.segmentation = segment(field, seconds, method, segments, ERROR_SHARE * tol)
+            self.segmentation = segment(field, seconds, method, segments, error_share(tol, image))
         super().__init__(
-            GriddedSense(coil_maps, sampling, phase, self.segmentation, ERROR_SHARE * tol)
+            GriddedSense(coil_maps, sampling, phase, self.segmentation, error_share(tol, image))
         )
 
 

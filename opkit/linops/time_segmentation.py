@@ -6,8 +6,7 @@ from opkit.arrays import Array, as_finite
 from opkit.checks import check_tol
 from opkit.kernels.segmentation import segment
 from opkit.linops.algebra import Operator, all_thread_safe, check_linop
-from opkit.linops.fourier import ERROR_SHARE
-from opkit.linops.sampling import as_off_resonance
+from opkit.linops.sampling import as_off_resonance, error_share
 
 
 class TimeSegmentation(Operator):
@@ -50,7 +49,7 @@ class TimeSegmentation(Operator):
         super().__init__(transform.oshape, transform.ishape)
         image = transform.ishape[-as_finite("field_hz", field_hz).ndim :]
         off_resonance = as_off_resonance(field_hz, times, image, transform.oshape)
-        self.segmentation = segment(*off_resonance, method, segments, ERROR_SHARE * tol)
+        self.segmentation = segment(*off_resonance, method, segments, error_share(tol, image))
         self.transform = transform
         self.thread_safe = all_thread_safe([transform])
 

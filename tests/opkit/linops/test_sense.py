@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import sigpy as sp
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import opkit
@@ -60,6 +60,7 @@ def test_any_coil_count(rng, coils):
     offset_hz=st.floats(-500, 500),
     seed=st.integers(0, 2**16),
 )
+@example(shape=(2,), offset_hz=0.0, seed=156)
 def test_any_shape_and_field_offset(shape, offset_hz, seed):
     rng = np.random.default_rng(seed)
     model = random_model(rng, shape, samples=30, offset_hz=offset_hz)
