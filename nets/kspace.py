@@ -8,10 +8,16 @@ PLANE = (-2, -1)
 
 def magnitude_image(kspace: Tensor) -> Tensor:
     """The root sum of squares over coils of the centred, unitary inverse FFT."""
+    _, combined = _uncentred_images(kspace)
+    centred: Tensor = torch.fft.fftshift(combined, PLANE)
+    return centred
+
+
+def _uncentred_images(kspace: Tensor) -> tuple[Tensor, Tensor]:
+    """The coil images and their root sum of squares, with the origin at index 0."""
     images = torch.fft.ifft2(torch.fft.ifftshift(kspace, PLANE), norm="ortho")
     # Unlike a square root, the norm has a finite gradient at zero.
-    combined: Tensor = torch.fft.fftshift(torch.linalg.vector_norm(images, dim=-3), PLANE)
-    return combined
+    return images, torch.linalg.vector_norm(images, dim=-3)
 
 
 def input_scale(kspace: Tensor) -> Tensor:
@@ -32,7 +38,7 @@ def conjugate_mirror(kspace: Tensor) -> Tensor:
 
 def with_magnitude(kspace: Tensor, magnitude: Tensor) -> Tensor:
     """The k-space of coil images with the phases of `kspace`, which combine to `magnitude`."""
-    images = torch.fft.ifft2(torch.fft.ifftshift(kspace, PLANE), norm="ortho")
-    gain = torch.fft.ifftshift(magnitude / nonzero(magnitude_image(kspace)), PLANE).unsqueeze(-3)
+    images, combined = _uncentred_images(kspace)
+    gain = (torch.fft.ifftshift(magnitude, PLANE) / nonzero(combined)).unsqueeze(-3)
     result: Tensor = torch.fft.fftshift(torch.fft.fft2(images * gain, norm="ortho"), PLANE)
     return result

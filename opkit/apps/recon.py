@@ -65,9 +65,9 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
             x0 = sp.to_device(as_finite("x0", x0), device)
             check_shape("x0", x0.shape, A.ishape, "the operator's input")
             x0 = unknowns.from_input(x0)
-        root = None if weights is None else Mask(A.oshape, self._root_weights(A, weights))
         A, penalty, self._to_input = unknowns.model, unknowns.roughness.N, unknowns.to_input
-        if root is not None:
+        if weights is not None:
+            root = Mask(A.oshape, self._root_weights(A, weights))
             A, y = root * A, root(y)
         with device:
             y = as_complex(y)

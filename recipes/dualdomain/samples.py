@@ -13,10 +13,10 @@ from opkit.io.volumes import Volume
 from opkit.linops.fourier import FFT
 from opkit.linops.pointwise import Mask
 from opkit.nets.config import Augmentation, DataConfig
+from opkit.nets.kspace import PLANE
 from opkit.simulation import low_field
 from opkit.simulation.masks import PATTERNS, line_mask
 
-PLANE = (-2, -1)
 SNR_RANGE_DB = (-5, 20)
 
 
