@@ -1,5 +1,6 @@
 """Files in and out. Everything here is plain data and knows no operator."""
 
+from opkit.io.array_files import read_array, write_cfl
 from opkit.io.forge import ForgeFile
 from opkit.io.forge_writer import write_forge
 from opkit.io.nifti import read_series
@@ -13,6 +14,8 @@ __all__ = [
     "Repetition",
     "Result",
     "load_result",
+    "read_array",
     "read_series",
+    "write_cfl",
     "write_forge",
 ]

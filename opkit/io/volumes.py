@@ -16,6 +16,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from opkit.arrays import Array, as_finite
 from opkit.checks import InputError, Shape
+from opkit.io.array_files import read_array
 from opkit.io.hdf5 import open_hdf5
 from opkit.io.header import Header, parse_header
 
@@ -107,16 +108,9 @@ class KSpaceVolume:
 
     def _open(self) -> contextlib.AbstractContextManager[Any]:
         if self.path.suffix.lower() == ".npy":
-            return contextlib.nullcontext({"kspace": read_npy(self.path)})
+            return contextlib.nullcontext({"kspace": read_array(self.path)})
         file: contextlib.AbstractContextManager[Any] = open_hdf5(self.path, "a k-space file")
         return file
-
-
-def read_npy(path: Path) -> Array:
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a .npy file of numbers") from error
 
 
 Volume = ImageVolume | KSpaceVolume

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from opkit.io.array_files import read_array
 from opkit.io.cohorts import check_same_shape
 from opkit.io.nifti import write_volume
 from opkit.io.staging import staged
-from opkit.io.volumes import KSpaceVolume, read_npy
+from opkit.io.volumes import KSpaceVolume
 from opkit.nets.checkpoint import load
 from opkit.recipes.dualdomain.devices import torch_device
 from opkit.simulation.low_field import crop_or_pad
@@ -29,14 +30,14 @@ def reconstruct(
 ) -> list[Path]:
     """Write both magnitudes, with axes (h, w, slice), and return their paths.
 
-    T2's mask is the `.npy` file `mask`, else the T2 file's own, else wherever T2 is not zero.
+    T2's mask is the array file `mask`, else the T2 file's own, else wherever T2 is not zero.
     """
     model = load(checkpoint).to(torch_device(device))
     guide, target = KSpaceVolume(Path(t1)), KSpaceVolume(Path(t2))
     check_same_shape(guide, target)
     slices, coils, *shape = target.shape
     model.check_coils(coils)
-    given = target.mask() if mask is None else read_npy(Path(mask))
+    given = target.mask() if mask is None else read_array(mask)
     voxel_mm, header = np.ones(3), target.header()
     if header:
         shape = np.minimum(shape, header.matrix[:2]).tolist()  # drops readout oversampling
