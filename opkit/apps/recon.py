@@ -11,7 +11,8 @@ from sigpy.linop import Linop
 
 from opkit import threads
 from opkit.apps.cg import ConjugateGradient
-from opkit.arrays import Array, as_complex, as_finite
+from opkit.apps.preconditioner import Equaliser, mean_gain
+from opkit.arrays import Array, Constant, as_complex, as_finite
 from opkit.checks import (
     InputError,
     as_axes,
@@ -32,7 +33,8 @@ class Unknowns(NamedTuple):
     """The variables that CG solves for, which need not be the operator's input."""
 
     model: Linop
-    roughness: Linop
+    roughness: Roughness
+    beta: Array  # it broadcasts to them
     from_input: Linop
     to_input: Linop
 
@@ -44,7 +46,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         self,
         A: Linop,
         y: Array,
-        beta: float = 0.0,
+        beta: float | Sequence[float] = 0.0,
         max_iter: int = 50,
         *,
         tol: float = 1e-5,
@@ -54,10 +56,9 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         show_pbar: bool = True,
     ) -> None:
         check_linop("A", A)
-        check_number("beta", beta, high=MAX_BETA)
         check_count("max_iter", max_iter, minimum=0)
         check_number("tol", tol, high=1)
-        unknowns = self._unknowns(A, penalty_axes)
+        unknowns = self._unknowns(A, beta, penalty_axes)
         y = self._data(A, y)
         check_shape("y", y.shape, A.oshape, "the operator's output")
         device = sp.get_device(y)
@@ -65,19 +66,23 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
             x0 = sp.to_device(as_finite("x0", x0), device)
             check_shape("x0", x0.shape, A.ishape, "the operator's input")
             x0 = unknowns.from_input(x0)
-        A, penalty, self._to_input = unknowns.model, unknowns.roughness.N, unknowns.to_input
+        A, self._to_input = unknowns.model, unknowns.to_input
         if weights is not None:
             root = Mask(A.oshape, self._root_weights(A, weights))
             A, y = root * A, root(y)
         with device:
             y = as_complex(y)
             b = A.H(y).astype(y.dtype, copy=False)
-        data_term = normal(A)
+        data_term, C, strength = normal(A), unknowns.roughness, Constant(unknowns.beta)
 
         def system(x: Array) -> Array:
-            return data_term(x) + float(beta) * penalty(x) if beta else data_term(x)
+            return data_term(x) + strength.like(x) * C.N(x) if unknowns.beta.any() else data_term(x)
 
-        super().__init__(ConjugateGradient(system, b, x0, max_iter, tol), show_pbar=show_pbar)
+        equaliser = None
+        if np.ptp(unknowns.beta) and (gain := mean_gain(data_term, b)) > 0:
+            equaliser = Equaliser(C, unknowns.beta, gain)
+        alg = ConjugateGradient(system, b, x0, max_iter, tol, equaliser)
+        super().__init__(alg, show_pbar=show_pbar)
 
     @property
     def residuals(self) -> list[float]:
@@ -90,7 +95,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         return bool(self.alg.converged)
 
     @abstractmethod
-    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns: ...
+    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns: ...
 
     def _data(self, A: Linop, y: Array) -> Array:
         return as_finite("y", y)
@@ -133,9 +138,9 @@ class SenseRecon(PenalisedLeastSquares):
            [0., 1.]])
     """
 
-    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns:
+    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns:
         same = sp.linop.Identity(A.ishape)
-        return Unknowns(A, Roughness(A.ishape, axes), same, same)
+        return Unknowns(A, Roughness(A.ishape, axes), _one_weight(beta), same, same)
 
 
 class LowRankRecon(PenalisedLeastSquares):
@@ -145,6 +150,9 @@ class LowRankRecon(PenalisedLeastSquares):
     whose other arguments this takes too. `y` and `weights` may be lists, with an array for each
     repetition. `run()` returns U.
 
+    `beta` may also hold a weight for each column of the basis. The penalty is then
+    sum_l beta[l]/2 |basis[:, l]|^2 |C U_l|^2: the same, for equal weights and orthogonal columns.
+
     >>> import numpy as np, opkit
     >>> M = opkit.LowRank([opkit.Sense(np.ones((1, 2, 2)))] * 3, basis=[[1], [2], [3]])
     >>> U = LowRankRecon(M, M(np.ones((1, 2, 2))), show_pbar=False).run()
@@ -152,7 +160,7 @@ class LowRankRecon(PenalisedLeastSquares):
     array([1., 2., 3.])
     """
 
-    def _unknowns(self, A: Linop, axes: Sequence[int] | None) -> Unknowns:
+    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns:
         if not isinstance(A, LowRank):
             raise InputError(f"the operator is {A.repr_str}, expected a LowRank")
         # CG runs on an orthonormal basis of the same span. There it converges however skewed the
@@ -160,13 +168,18 @@ class LowRankRecon(PenalisedLeastSquares):
         image, basis = A.ishape[1:], A.temporal.basis.host.astype(complex)
         with threads.serial_blas():
             span = scipy.linalg.orth(basis)
+            if not span.size:
+                raise InputError("basis is all zero")
+            if isinstance(beta, list | tuple) or np.ndim(beta):
+                span, beta = _decoupled(span, basis, beta)
+                beta = beta.reshape(-1, *[1] * len(image))
+            else:
+                beta = _one_weight(beta)
             change = span.T @ basis.conj()
             inverse = np.linalg.pinv(change)
-        if not span.size:
-            raise InputError("basis is all zero")
         model = LowRank(A.frames, span)
         roughness = Roughness(model.ishape, [1 + axis for axis in as_axes(axes, len(image))])
-        return Unknowns(model, roughness, Mixing(image, change), Mixing(image, inverse))
+        return Unknowns(model, roughness, beta, Mixing(image, change), Mixing(image, inverse))
 
     def _data(self, A: Linop, y: Array) -> Array:
         if isinstance(y, list | tuple):
@@ -179,3 +192,24 @@ class LowRankRecon(PenalisedLeastSquares):
         check_shape("the list of weights", [len(weights)], [len(A.frames)], "(rep,)")
         roots = map(super()._root_weights, A.frames, weights)
         return A.join(list(map(np.broadcast_to, roots, (frame.oshape for frame in A.frames))))
+
+
+def _one_weight(beta: Array) -> Array:
+    check_number("beta", beta, high=MAX_BETA)
+    return np.array(float(beta))
+
+
+def _decoupled(span: Array, basis: Array, beta: Array) -> tuple[Array, Array]:
+    """The orthonormal basis of `span` whose columns `beta` penalises apart, and their weights."""
+    beta = sp.to_device(as_finite("beta", beta, real=True)).astype(float)
+    check_shape("beta", beta.shape, basis.shape[1:], "(rank,)")
+    for column, weight in enumerate(beta.tolist()):
+        check_number(f"beta[{column}]", weight, high=MAX_BETA)
+    if span.shape != basis.shape:
+        raise InputError(
+            f"basis has rank {span.shape[1]}, expected {len(beta)} independent columns "
+            "for a beta that weights each"
+        )
+    to_columns = np.linalg.pinv(basis / np.linalg.norm(basis, axis=0)) @ span
+    _, roots, rotation = np.linalg.svd(np.sqrt(beta)[:, None] * to_columns)
+    return span @ rotation.conj().T, roots**2
