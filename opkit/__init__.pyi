@@ -1,3 +1,4 @@
+from . import calibration as calibration
 from . import io as io
 from . import metrics as metrics
 from . import nets as nets
