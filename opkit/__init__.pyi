@@ -4,6 +4,7 @@ from . import metrics as metrics
 from . import nets as nets
 from . import plots as plots
 from . import recipes as recipes
+from . import report as report
 from . import simulation as simulation
 from .apps.recon import LowRankRecon as LowRankRecon
 from .apps.recon import SenseRecon as SenseRecon
