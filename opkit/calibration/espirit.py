@@ -4,23 +4,22 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+import scipy.ndimage
 import sigpy as sp
-from numpy.lib.stride_tricks import sliding_window_view
 
 from opkit.arrays import Array, as_complex, as_finite, namespace
 from opkit.calibration.coils import compression_matrix
-from opkit.calibration.region import calibration_region
-from opkit.calibration.resampling import along_axes, fourier_series, spline
+from opkit.calibration.eigenmaps import eigenmaps
+from opkit.calibration.patches import PatchSpace
+from opkit.calibration.region import MIN_WIDTH, calibration_region
+from opkit.calibration.resampling import along_axes, fourier_series, hann, spline
 from opkit.checks import InputError, Shape, as_shape, check_count, check_number
 from opkit.linops.fourier import FFT
 
-MIN_WIDTH = 6
 THIN_SLAB = 12  # fewer partitions are too few for a kernel to slide along
-MAX_ORDER = 2048  # of the matrix to decompose, whose cost is cubic
 KNOTS_PER_TAP = 8
-SQUARINGS = 6
-CHUNK_VALUES = 2**17
+MIN_THRESHOLD = 1e-6  # less is rounding error in single precision
+DIMMEST_TISSUE = 0.01  # of the brightest
 
 
 def espirit(
@@ -41,9 +40,10 @@ def espirit(
         shape: The maps' image shape, over the same field of view. The default is `grid`.
         width: The most samples a side to calibrate on.
         kernel: The most samples a side in a kernel. A small region gets a smaller one.
-        threshold: Keep the kernels with this fraction of the strongest one's energy, unless
-            they are noise.
-        crop: Zero the maps where the eigenvalue, 1 in tissue, is less. Noise lowers this limit.
+        threshold: Keep the kernels with this fraction of the strongest one's energy. Weaker
+            ones are added if dim tissue needs them, and those that are noise are dropped.
+        crop: Zero the maps where the eigenvalue, 1 in tissue, is less. If noise is strong enough
+            to hide tissue from the kernels, nothing is cropped.
 
     >>> import opkit
     >>> head, maps = opkit.simulation.phantom.head(64), opkit.simulation.phantom.coil_maps(64, 8)
@@ -58,19 +58,16 @@ def espirit(
         raise InputError(f"shape is {shape}, expected {kspace.ndim - 1} axes, as in kspace")
     check_count("width", width, MIN_WIDTH)
     check_count("kernel", kernel, 2)
-    check_number("threshold", threshold, high=1)
+    check_number("threshold", threshold, MIN_THRESHOLD, 1)
     check_number("crop", crop, high=1)
     with sp.get_device(kspace):
         maps = namespace(kspace).ones((len(kspace), *shape), kspace.dtype)
-        if len(kspace) == 1:
-            return maps
-        block = sp.to_device(kspace[:, *calibration_region(kspace, width)])
-        block = block / np.abs(block).max()
-        reference = compression_matrix(block, 1)[0].conj()
-        for part, part_maps in _slices(block, maps):
-            kernels, clarity = _signal_kernels(part, kernel, threshold)
-            vectors, values = _eigenmaps(kernels, reference, part_maps.shape[1:])
-            _interpolate(vectors, values - crop * clarity, part_maps)
+        if len(kspace) > 1:
+            block = sp.to_device(kspace[:, *calibration_region(kspace, width)])
+            reference = compression_matrix(block, 1)[0].conj()
+            for part, out in _slices(block, maps):
+                coarse = _coarse_maps(part, reference, out.shape[1:], kernel, threshold, crop)
+                _interpolate(*coarse, out)
     return maps
 
 
@@ -86,61 +83,38 @@ def _slices(block: Array, maps: Array) -> list[tuple[Array, Array]]:
     ]
 
 
-def _signal_kernels(block: Array, kernel: int, threshold: float) -> tuple[Array, float]:
-    """An orthonormal basis (*taps, coil, kernel) of the patches of `block`, less their noise."""
-    taps = _kernel_shape(block.shape, kernel)
-    patches = sliding_window_view(np.moveaxis(block, 0, -1), (*taps, len(block)))
-    patches = patches.reshape(-1, math.prod(taps) * len(block)).T
-    wide = patches.shape[0] <= patches.shape[1]
-    energies, vectors = scipy.linalg.eigh(
-        patches @ patches.conj().T if wide else patches.conj().T @ patches, driver="evd"
+def _coarse_maps(
+    block: Array, reference: Array, shape: Shape, kernel: int, threshold: float, crop: float
+) -> tuple[Array, Array]:
+    """The maps (*knots, coil), and a margin (*knots) that is negative where they are cropped."""
+    if not block.any():
+        return reference.reshape(*[1] * len(shape), -1), -np.ones([1] * len(shape))
+    block = block / np.abs(block).max()
+    space = PatchSpace(block, kernel)
+    knots = tuple(min(size, KNOTS_PER_TAP * n) for size, n in zip(shape, space.taps, strict=True))
+    tissue = _visible_tissue(block, knots, space.noise_variance)
+    floor = max(space.noise_floor, MIN_THRESHOLD)
+    while threshold >= floor:
+        vectors, values = eigenmaps(space.kernels(threshold), reference, knots)
+        if (values[tissue] >= (1 + crop) / 2).all():  # with room for its rim
+            return vectors, values - crop
+        threshold /= 10
+    # Tissue whose kernels are lost in the noise looks like air, so nothing is cropped.
+    return eigenmaps(space.kernels(floor), reference, knots)[0], np.ones(knots)
+
+
+def _visible_tissue(block: Array, knots: Shape, noise_variance: float) -> Array:
+    """(*knots): where the image of `block` is more than noise, ringing or a neighbour's blur."""
+    coils, *region = block.shape
+    transforms = [fourier_series(m, n) * hann(n) for m, n in zip(knots, region, strict=True)]
+    energy = sum(np.abs(along_axes(transforms, coil)) ** 2 for coil in block)
+    noise = noise_variance * math.prod(np.sum(hann(size) ** 2) for size in region)
+    blur = 2 * np.ceil(2 * np.divide(knots, region)).astype(int) + 1
+    return (
+        (energy > noise * (coils + 6 * coils**0.5))  # its mean, and six deviations
+        & (energy > DIMMEST_TISSUE**2 * np.max(energy))
+        & (energy > scipy.ndimage.maximum_filter(energy, blur, mode="wrap") / 4)
     )
-    wanted = threshold * energies[-1]
-    cut = max(wanted, 0)
-    basis = vectors[:, energies >= cut]
-    if not wide:
-        basis = patches @ basis / np.sqrt(energies[energies >= cut])
-    return basis.reshape(*taps, len(block), -1), 1.0
-
-
-def _kernel_shape(block: Shape, kernel: int) -> Shape:
-    return tuple(min(kernel, (n + 2) // 3) for n in block[1:])
-
-
-def _eigenmaps(kernels: Array, reference: Array, shape: Shape) -> tuple[Array, Array]:
-    """Each voxel's first eigenvector (*knots, coil) and eigenvalue (*knots), on a coarse grid."""
-    lags = _autocorrelation(kernels)
-    knots = [min(size, KNOTS_PER_TAP * n) for size, n in zip(shape, kernels.shape, strict=False)]
-    first, *others = map(fourier_series, knots, lags.shape)
-    chunks = min(knots[0], math.ceil(math.prod(knots) * len(reference) ** 2 / CHUNK_VALUES))
-    solved = [
-        _first_eigenpair(along_axes([rows, *others], lags), reference)
-        for rows in np.array_split(first, chunks)
-    ]
-    vectors, values = map(np.concatenate, zip(*solved, strict=True))
-    return vectors, values
-
-
-def _autocorrelation(kernels: Array) -> Array:
-    """(*lags, coil, coil): the Fourier series of the matrix that ESPIRiT has at each voxel."""
-    *taps, coils, count = kernels.shape
-    mirrored = np.flip(kernels, tuple(range(len(taps)))).conj().reshape(-1, count)
-    lags = np.zeros((*(2 * n - 1 for n in taps), coils, coils), kernels.dtype)
-    for tap in np.ndindex(*taps):
-        window = tuple(slice(start, start + n) for start, n in zip(tap, taps, strict=True))
-        lags[window] += (mirrored @ kernels[tap].T).reshape(*taps, coils, coils)
-    return lags.swapaxes(-1, -2) / math.prod(taps)
-
-
-def _first_eigenpair(matrices: Array, reference: Array) -> tuple[Array, Array]:
-    """By the power method. Starting it from `reference` also sets each vector's phase."""
-    power = matrices
-    for _ in range(SQUARINGS):
-        power = power * (1 / np.einsum("...ii", power).real)[..., None, None]
-        power = power @ power
-    vectors = power @ reference
-    vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors, np.vecdot(vectors, (matrices @ vectors[..., None])[..., 0]).real
 
 
 def _interpolate(vectors: Array, margin: Array, maps: Array) -> None:

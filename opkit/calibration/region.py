@@ -1,6 +1,7 @@
 """Where Cartesian k-space is fully sampled around its echo peak."""
 
 import itertools
+import math
 
 import numpy as np
 import scipy.ndimage
@@ -11,6 +12,7 @@ from opkit.arrays import Array
 from opkit.checks import InputError
 
 Region = tuple[slice, ...]
+MIN_WIDTH = 6
 
 
 def calibration_region(kspace: Array, width: int) -> Region:
@@ -19,8 +21,8 @@ def calibration_region(kspace: Array, width: int) -> Region:
     It is the largest such cube, with at most `width` a side, and then as much longer as the
     samples allow.
 
-    >>> calibration_region(np.array([[0, 1, 0, 1, 2, 9, 2, 0]]), width=24)
-    (slice(3, 7, None),)
+    >>> calibration_region(np.array([[1, 0, 1, 1, 2, 9, 2, 1, 0]]), width=24)
+    (slice(2, 8, None),)
     """
     with sp.get_device(kspace):
         magnitude = sp.to_device(sum(abs(coil) for coil in kspace))
@@ -30,7 +32,15 @@ def calibration_region(kspace: Array, width: int) -> Region:
     # The echo is broad, unlike a spike or the luckiest sample of noise.
     smooth = scipy.ndimage.uniform_filter(magnitude, 3, mode="constant")
     peak = np.array(np.unravel_index(np.argmax(smooth * sampled), sampled.shape))
-    return _lengthened(_largest_cube(sampled, peak, width), sampled, width)
+    region = _lengthened(_largest_cube(sampled, peak, width), sampled, width)
+    found = sampled[region].shape
+    needed = tuple(min(MIN_WIDTH, math.ceil(2 * size / 3)) for size in sampled.shape)
+    if np.less(found, needed).any():
+        raise InputError(
+            f"kspace has no fully sampled centre: the block around its peak is {found}, "
+            f"expected at least {needed}"
+        )
+    return region
 
 
 def _largest_cube(sampled: Array, peak: Array, width: int) -> Region:

@@ -18,6 +18,11 @@ def fourier_series(size: int, terms: int) -> Array:
     return cis(2 * np.pi * np.outer(positions(size), np.arange(terms) - terms // 2))
 
 
+def hann(size: int) -> Array:
+    """The window without its zeros. It is symmetric about the origin if `size` is odd."""
+    return np.hanning(size + 2)[1:-1]
+
+
 def spline(size: int, knots: int) -> Array:
     """(size, knots): periodic cubic interpolation, which keeps a jump's ringing local."""
     places = np.append(positions(knots), positions(knots)[0] + 1)
