@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import sigpy as sp
 
-from opkit import threads
+from opkit.apps.equations import OUT_OF_RANGE, inner
 from opkit.arrays import Array, namespace
 
 ROUNDING_MARGIN = 10
-OUT_OF_RANGE = "the operator gave NaN or left the range of its precision: check its scale"
 
 
 class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
@@ -103,8 +102,4 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
 
 
 def _dot(a: Array, b: Array) -> float:
-    with threads.serial_blas():
-        value = float(namespace(a).vdot(a, b).real)
-    if not math.isfinite(value):
-        raise FloatingPointError(OUT_OF_RANGE)
-    return value
+    return inner(a, b).real

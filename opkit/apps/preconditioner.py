@@ -2,10 +2,8 @@
 
 import numpy as np
 import scipy.fft
-import sigpy as sp
-from sigpy.linop import Linop
 
-from opkit.arrays import Array, Constant, cis, on_cpu
+from opkit.arrays import Array, Constant, on_cpu
 from opkit.linops.algebra import Operator
 from opkit.linops.roughness import Roughness
 
@@ -29,11 +27,3 @@ class Equaliser(Operator):
         else:
             from cupyx.scipy import fft  # type: ignore[no-redef]
         return fft.idctn(self.response.like(x) * fft.dctn(x, axes=self.axes), axes=self.axes)
-
-
-def mean_gain(normal: Linop, like: Array) -> float:
-    """The mean eigenvalue of `normal`, estimated from one seeded probe."""
-    phase = np.random.default_rng(0).uniform(0, 2 * np.pi, like.shape)
-    with sp.get_device(like):
-        probe = Constant(cis(phase)).like(like)
-        return float((probe.conj() * normal(probe)).real.mean(dtype=np.float64))

@@ -1,4 +1,4 @@
-"""Least squares with a roughness penalty, for one image and for a low-rank series."""
+"""Least squares with a prior, for one image and for a low-rank series."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,20 +8,26 @@ import numpy as np
 import scipy.linalg
 import sigpy as sp
 from sigpy.linop import Linop
+from sigpy.prox import Prox
 
 from opkit import threads
+from opkit.apps.admm import ADMM
 from opkit.apps.cg import ConjugateGradient
-from opkit.apps.preconditioner import Equaliser, mean_gain
+from opkit.apps.equations import NormalEquations
+from opkit.apps.preconditioner import Equaliser
+from opkit.apps.priors import PRIORS, Prior, Rescaled
 from opkit.arrays import Array, Constant, as_complex, as_finite
 from opkit.checks import (
     InputError,
+    Shape,
     as_axes,
     check_broadcasts,
+    check_choice,
     check_count,
     check_number,
     check_shape,
 )
-from opkit.linops.algebra import check_linop, normal
+from opkit.linops.algebra import check_linop
 from opkit.linops.lowrank import LowRank, Mixing
 from opkit.linops.pointwise import Mask
 from opkit.linops.roughness import Roughness
@@ -30,11 +36,12 @@ MAX_BETA = 1e30  # more overflows single precision
 
 
 class Unknowns(NamedTuple):
-    """The variables that CG solves for, which need not be the operator's input."""
+    """The variables that are solved for, which need not be the operator's input."""
 
     model: Linop
-    roughness: Roughness
     beta: Array  # it broadcasts to them
+    axes: Shape  # that the prior runs along
+    frames: Shape  # the axes that it couples
     from_input: Linop
     to_input: Linop
 
@@ -49,6 +56,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         beta: float | Sequence[float] = 0.0,
         max_iter: int = 50,
         *,
+        prior: str | Prox = "roughness",
         tol: float = 1e-5,
         weights: Array = None,
         x0: Array = None,
@@ -56,32 +64,26 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         show_pbar: bool = True,
     ) -> None:
         check_linop("A", A)
+        if not isinstance(prior, Prox):
+            check_choice("prior", prior, ("roughness", *PRIORS))
         check_count("max_iter", max_iter, minimum=0)
         check_number("tol", tol, high=1)
-        unknowns = self._unknowns(A, beta, penalty_axes)
+        unknowns = self._unknowns(A, beta, prior, penalty_axes)
         y = self._data(A, y)
         check_shape("y", y.shape, A.oshape, "the operator's output")
-        device = sp.get_device(y)
+        self._device, self._to_input = sp.get_device(y), unknowns.to_input
         if x0 is not None:
-            x0 = sp.to_device(as_finite("x0", x0), device)
+            x0 = sp.to_device(as_finite("x0", x0), self._device)
             check_shape("x0", x0.shape, A.ishape, "the operator's input")
-            x0 = unknowns.from_input(x0)
-        A, self._to_input = unknowns.model, unknowns.to_input
+        A = unknowns.model
         if weights is not None:
             root = Mask(A.oshape, self._root_weights(A, weights))
             A, y = root * A, root(y)
-        with device:
-            y = as_complex(y)
-            b = A.H(y).astype(y.dtype, copy=False)
-        data_term, C, strength = normal(A), unknowns.roughness, Constant(unknowns.beta)
-
-        def system(x: Array) -> Array:
-            return data_term(x) + strength.like(x) * C.N(x) if unknowns.beta.any() else data_term(x)
-
-        equaliser = None
-        if np.ptp(unknowns.beta) and (gain := mean_gain(data_term, b)) > 0:
-            equaliser = Equaliser(C, unknowns.beta, gain)
-        alg = ConjugateGradient(system, b, x0, max_iter, tol, equaliser)
+        with self._device:
+            curvature = float(unknowns.beta.max()) if prior == "roughness" else 0.0
+            self._equations = NormalEquations(A, as_complex(y), curvature)
+            x0 = None if x0 is None else self._equations.reduce(unknowns.from_input(x0))
+            alg = _solver(self._equations, unknowns, prior, x0, max_iter, tol)
         super().__init__(alg, show_pbar=show_pbar)
 
     @property
@@ -95,7 +97,9 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         return bool(self.alg.converged)
 
     @abstractmethod
-    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns: ...
+    def _unknowns(
+        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
+    ) -> Unknowns: ...
 
     def _data(self, A: Linop, y: Array) -> Array:
         return as_finite("y", y)
@@ -112,11 +116,12 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
             self.pbar.set_postfix(residual=f"{self.alg.residuals[-1]:.1e}", refresh=False)
 
     def _output(self) -> Array:
-        return self._to_input(self.alg.solution)
+        with self._device:
+            return self._equations.restore(self._to_input(self.alg.solution))
 
 
 class SenseRecon(PenalisedLeastSquares):
-    """Minimise 1/2 |sqrt(weights) (A x - y)|^2 + beta/2 |C x|^2, where C is `Roughness`.
+    """Minimise 1/2 |sqrt(weights) (A x - y)|^2 + beta R(x).
 
     `run()` returns x, on the device of `y` and in its precision.
 
@@ -125,10 +130,13 @@ class SenseRecon(PenalisedLeastSquares):
         y: The data, in the shape of the output of `A`.
         beta: The weight of the penalty.
         max_iter: The most iterations to run.
-        tol: Stop when the residual of the normal equations is this fraction of A^H y.
+        prior: R. `roughness` is 1/2 |C x|^2, where C is `Roughness`, and runs CG. The others run
+            ADMM: `tv`, `wavelet`, `llr`, or any `sigpy.prox.Prox` on the input of `A`.
+        tol: Stop when the residual of the optimality conditions is this fraction of A^H y.
         weights: Non-negative, and they broadcast to `y`. For example, 1 / noise variance.
         x0: The initial guess. The default is zero.
-        penalty_axes: The image axes to penalise. The default is all.
+        penalty_axes: The image axes to penalise. The default is all. For `llr`, the other axes
+            are the frames.
         show_pbar: Whether to draw a progress bar.
 
     >>> import numpy as np, opkit
@@ -138,19 +146,22 @@ class SenseRecon(PenalisedLeastSquares):
            [0., 1.]])
     """
 
-    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns:
-        same = sp.linop.Identity(A.ishape)
-        return Unknowns(A, Roughness(A.ishape, axes), _one_weight(beta), same, same)
+    def _unknowns(
+        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
+    ) -> Unknowns:
+        axes = as_axes(axes, len(A.ishape))
+        others = tuple(axis for axis in range(len(A.ishape)) if axis not in axes)
+        return _unchanged(A, beta, axes, others if prior == "llr" else ())
 
 
 class LowRankRecon(PenalisedLeastSquares):
-    """Minimise 1/2 |sqrt(weights) (A U - y)|^2 + beta/2 sum_r |C x_r|^2 for a `LowRank` A.
+    """Minimise 1/2 |sqrt(weights) (A U - y)|^2 + beta R for a `LowRank` A.
 
-    The penalty acts on the series x = A.expand(U), so `beta` means what it does in `SenseRecon`,
-    whose other arguments this takes too. `y` and `weights` may be lists, with an array for each
-    repetition. `run()` returns U.
+    It takes the arguments of `SenseRecon`. A named prior acts on the series x = A.expand(U):
+    `roughness` is 1/2 sum_r |C x_r|^2, and the others couple the repetitions. A Prox acts on U.
+    `y` and `weights` may be lists, with an array for each repetition. `run()` returns U.
 
-    `beta` may also hold a weight for each column of the basis. The penalty is then
+    For `roughness`, `beta` may hold a weight for each column of the basis. The penalty is then
     sum_l beta[l]/2 |basis[:, l]|^2 |C U_l|^2: the same, for equal weights and orthogonal columns.
 
     >>> import numpy as np, opkit
@@ -160,17 +171,22 @@ class LowRankRecon(PenalisedLeastSquares):
     array([1., 2., 3.])
     """
 
-    def _unknowns(self, A: Linop, beta: Array, axes: Sequence[int] | None) -> Unknowns:
+    def _unknowns(
+        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
+    ) -> Unknowns:
         if not isinstance(A, LowRank):
             raise InputError(f"the operator is {A.repr_str}, expected a LowRank")
-        # CG runs on an orthonormal basis of the same span. There it converges however skewed the
-        # given one is, and the roughness of the coefficients is that of the series.
         image, basis = A.ishape[1:], A.temporal.basis.host.astype(complex)
+        axes = tuple(1 + axis for axis in as_axes(axes, len(image)))
+        if isinstance(prior, Prox):
+            return _unchanged(A, beta, axes, (0,))
+        # The solver runs on an orthonormal basis of the same span. There it converges however
+        # skewed the given one is, and the prior of the coefficients is that of the series.
         with threads.serial_blas():
             span = scipy.linalg.orth(basis)
             if not span.size:
                 raise InputError("basis is all zero")
-            if isinstance(beta, list | tuple) or np.ndim(beta):
+            if prior == "roughness" and (isinstance(beta, list | tuple) or np.ndim(beta)):
                 span, beta = _decoupled(span, basis, beta)
                 beta = beta.reshape(-1, *[1] * len(image))
             else:
@@ -178,8 +194,7 @@ class LowRankRecon(PenalisedLeastSquares):
             change = span.T @ basis.conj()
             inverse = np.linalg.pinv(change)
         model = LowRank(A.frames, span)
-        roughness = Roughness(model.ishape, [1 + axis for axis in as_axes(axes, len(image))])
-        return Unknowns(model, roughness, beta, Mixing(image, change), Mixing(image, inverse))
+        return Unknowns(model, beta, axes, (0,), Mixing(image, change), Mixing(image, inverse))
 
     def _data(self, A: Linop, y: Array) -> Array:
         if isinstance(y, list | tuple):
@@ -192,6 +207,38 @@ class LowRankRecon(PenalisedLeastSquares):
         check_shape("the list of weights", [len(weights)], [len(A.frames)], "(rep,)")
         roots = map(super()._root_weights, A.frames, weights)
         return A.join(list(map(np.broadcast_to, roots, (frame.oshape for frame in A.frames))))
+
+
+def _solver(
+    equations: NormalEquations,
+    unknowns: Unknowns,
+    prior: str | Prox,
+    x0: Array,
+    max_iter: int,
+    tol: float,
+) -> sp.alg.Alg:
+    shape, beta = unknowns.model.ishape, unknowns.beta / equations.gain
+    if isinstance(prior, Prox):
+        check_shape("prior", prior.shape, shape, "the operator's input")
+        split = Prior(sp.linop.Identity(shape), Rescaled(prior, equations))
+        return ADMM(equations, split, float(beta), x0, max_iter, tol)
+    if prior in PRIORS:
+        split = PRIORS[prior](shape, unknowns.axes, unknowns.frames)
+        if beta:  # these are norms, so they scale as x does
+            return ADMM(equations, split, float(beta) / equations.unit, x0, max_iter, tol)
+    C, strength = Roughness(shape, unknowns.axes), Constant(np.asarray(beta))
+
+    def system(x: Array) -> Array:
+        return equations.normal(x) + strength.like(x) * C.N(x)
+
+    equaliser = Equaliser(C, beta, equations.mean_eigenvalue()) if np.ptp(beta) else None
+    matrix = system if beta.any() else equations.normal
+    return ConjugateGradient(matrix, equations.b, x0, max_iter, tol, equaliser)
+
+
+def _unchanged(A: Linop, beta: Array, axes: Shape, frames: Shape) -> Unknowns:
+    same = sp.linop.Identity(A.ishape)
+    return Unknowns(A, _one_weight(beta), axes, frames, same, same)
 
 
 def _one_weight(beta: Array) -> Array:

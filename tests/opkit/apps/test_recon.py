@@ -120,7 +120,17 @@ def test_beta_means_the_same_in_both_apps(rng):
 
 
 @pytest.mark.parametrize(
-    ("data", "maps"), [(1e-25, 1), (1e-8, 1), (1e9, 1e9), (1e25, 1), (1, 1e-9)]
+    ("data", "maps"),
+    [
+        (1e-25, 1),
+        (1e-8, 1),
+        (1e9, 1e9),
+        (1e25, 1),
+        (1, 1e-9),
+        (1, 1e-25),
+        (1e-25, 1e-25),
+        (1, 1e25),
+    ],
 )
 def test_any_scale(rng, data, maps):
     model, x = random_model(rng, (7, 10)), noise(rng, 7, 10)
@@ -129,10 +139,14 @@ def test_any_scale(rng, data, maps):
     assert error(opkit.SenseRecon(A, y, **QUIET).run(), x.astype(complex) * data / maps) < 1e-4
 
 
-def test_an_operator_that_underflows_is_an_error_and_not_a_zero_image():
-    A = opkit.Sense(np.full((1, 4, 4), 1e-30))
+@pytest.mark.parametrize(
+    ("data", "maps", "beta"),
+    [(1, 1e-36, 0), (1e-30, 1e-50, 0), (1e20, 1e-25, 0), (1e-25, 1e25, 0), (1e-25, 1e-25, 1)],
+)
+def test_a_scale_out_of_range_is_an_error_and_not_a_zero_image(data, maps, beta):
+    A = opkit.Sense(np.full((1, 4, 4), maps))
     with pytest.raises(FloatingPointError, match="check its scale"):
-        opkit.SenseRecon(A, np.ones((1, 4, 4), np.complex64), **QUIET).run()
+        opkit.SenseRecon(A, np.full((1, 4, 4), data, np.complex64), beta, **QUIET).run()
 
 
 @pytest.mark.parametrize("guess", [None, 1e3])
