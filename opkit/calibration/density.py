@@ -1,6 +1,5 @@
 """Density compensation."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,10 +15,11 @@ def density_weights(coord: Array, shape: Sequence[int], *, iterations: int = 30)
     """The area of k-space that each sample stands for, (*samples), where a grid's have 1.
 
     So `A.H(weights * A(x))` is about x if `coord` (*samples, ndim), in cycles/FOV, samples an
-    image of `shape` fully. Where it does not, the weights level off at 1.
+    image of `shape` fully. Where it does not, the weights level off near 2.
 
-    This is the iteration of Pipe and Menon (MRM 41:179, 1999). Its kernel is a squared sinc,
-    which weighs each part of the point spread function by the pairs of voxels that it couples.
+    This is the iteration of Pipe and Menon (MRM 41:179, 1999). Its kernel is the transform of
+    (1 - r)^2, r being the distance in fields of view. That is positive, and does not see the
+    ring of aliasing that even a full spiral has at r = 1.
 
     >>> density_weights([[-1.0], [0.0], [0.0], [1.0]], (3,)).round(2)
     array([1. , 0.5, 0.5, 1. ])
@@ -34,9 +34,10 @@ def density_weights(coord: Array, shape: Sequence[int], *, iterations: int = 30)
         # Voxels are up to a field of view apart in either direction.
         F = NUFFT([2 * size for size in shape], 2.0 * coord)
         weights = xp.ones(F.oshape, as_complex(coord).real.dtype)
-        triangles = [2 * (1 - np.abs(np.arange(-size, size)) / size) for size in shape]
-        pairs = Constant(functools.reduce(np.multiply.outer, triangles)).like(weights)
+        distance = np.sqrt(sum(np.ix_(*[(np.arange(-n, n) / n) ** 2 for n in shape])))
+        window = Constant(2 ** len(shape) * (1 - distance.clip(max=1)) ** 2).like(weights)
+        own_share = window.mean()
         for _ in range(iterations):
             # A sample's own share is a lower bound, which gridding error could cross.
-            weights /= xp.maximum(F(pairs * F.H(weights)).real, weights)
+            weights /= xp.maximum(F(window * F.H(weights)).real, own_share * weights)
     return weights

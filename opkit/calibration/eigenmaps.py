@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opkit import threads
 from opkit.arrays import Array
 from opkit.calibration.resampling import along_axes, fourier_series
 from opkit.checks import Shape
@@ -20,10 +21,11 @@ def eigenmaps(kernels: Array, reference: Array, knots: Shape) -> tuple[Array, Ar
     lags = _autocorrelation(kernels)
     first, *others = map(fourier_series, knots, lags.shape)
     chunks = min(knots[0], math.ceil(math.prod(knots) * len(reference) ** 2 / CHUNK_VALUES))
-    solved = [
-        _first_eigenpair(along_axes([rows, *others], lags), reference)
-        for rows in np.array_split(first, chunks)
-    ]
+
+    def solve(rows: Array) -> tuple[Array, Array]:
+        return _first_eigenpair(along_axes([rows, *others], lags), reference)
+
+    solved = threads.run(solve, np.array_split(first, chunks), threaded=True)
     vectors, values = map(np.concatenate, zip(*solved, strict=True))
     return vectors, values
 
@@ -36,7 +38,7 @@ def _autocorrelation(kernels: Array) -> Array:
     for tap in np.ndindex(*taps):
         window = tuple(slice(start, start + n) for start, n in zip(tap, taps, strict=True))
         lags[window] += (mirrored @ kernels[tap].T).reshape(*taps, coils, coils)
-    return lags.swapaxes(-1, -2) / math.prod(taps)
+    return np.ascontiguousarray(lags.swapaxes(-1, -2)) / math.prod(taps)
 
 
 def _first_eigenpair(matrices: Array, reference: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.ndimage
 import sigpy as sp
 
+from opkit import threads
 from opkit.arrays import Array, as_complex, as_finite, namespace
 from opkit.calibration.coils import compression_matrix
 from opkit.calibration.eigenmaps import eigenmaps
@@ -60,7 +61,7 @@ def espirit(
     check_count("kernel", kernel, 2)
     check_number("threshold", threshold, MIN_THRESHOLD, 1)
     check_number("crop", crop, high=1)
-    with sp.get_device(kspace):
+    with sp.get_device(kspace), threads.serial_blas():
         maps = namespace(kspace).ones((len(kspace), *shape), kspace.dtype)
         if len(kspace) > 1:
             block = sp.to_device(kspace[:, *calibration_region(kspace, width)])

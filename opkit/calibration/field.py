@@ -60,10 +60,10 @@ class _Echoes:
         first, second = (as_complex(sp.to_device(echo)) for echo in (first, second))
         scale = np.abs(first).max() or 1
         first, second = first / scale, second / scale
-        self.product = np.vecdot(first, second, axis=0).astype(complex)
+        self.product = np.sum(first.conj() * second, axis=0, dtype=complex)
         if not self.product.any():
             raise InputError("first and second have no signal in common")
-        self.energies = [np.vecdot(x, x, axis=0).real.astype(float) for x in (first, second)]
+        self.energies = [np.sum(np.abs(echo) ** 2, axis=0, dtype=float) for echo in (first, second)]
         self.smooth_product = self.smooth(self.product)
 
     def smooth(self, image: Array) -> Array:

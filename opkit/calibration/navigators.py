@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import sigpy as sp
 
 from opkit.arrays import Array, as_complex, as_finite, cis, namespace

@@ -28,8 +28,9 @@ class PatchSpace:
         self._patches = windows.reshape(-1, math.prod(self._shape)).T
         short, long = sorted(self._patches.shape)
         self._wide = len(self._patches) == short
-        rows = self._patches if self._wide else self._patches.conj().T
-        self._energies, self._vectors = scipy.linalg.eigh(rows @ rows.conj().T, driver="evd")
+        herk = scipy.linalg.get_blas_funcs("herk", [block])
+        gram = herk(1, self._patches, trans=0 if self._wide else 2, lower=True)
+        self._energies, self._vectors = scipy.linalg.eigh(gram, driver="evd")
 
         # The object takes about one component for each tap. Most of the others are noise.
         others = max(1, short - math.prod(self.taps))
