@@ -42,17 +42,22 @@ def wavelet(shape: Sequence[int], axes: Shape, frames: Shape) -> Prior:
 def locally_low_rank(shape: Sequence[int], axes: Shape, frames: Shape) -> Prior:
     """The sum over blocks along `axes` of the nuclear norm of (voxel, frame).
 
-    It is averaged over shifted tilings, so that no block's edge shows.
+    It is averaged over shifted tilings, so that no block's edge shows. A single image has no
+    frames, so each block's last axis stands in for them.
     """
+    columns = frames
     if math.prod(shape[axis] for axis in frames) == 1:
-        raise InputError(
-            "prior is 'llr' for a single image, expected several frames: "
-            "a rank above 1, or an axis left out of penalty_axes"
-        )
+        long = sorted(axis for axis in axes if shape[axis] > 1)
+        if len(long) < 2:
+            raise InputError("prior is 'llr' for one line of voxels, expected frames or an image")
+        columns = (long[-1],)
+    block = [
+        size if axis in frames else min(size, BLOCK) if axis in axes else 1
+        for axis, size in enumerate(shape)
+    ]
     copies = Mixing(shape, np.full((TILINGS, 1), TILINGS**-0.5))
-    return Prior(
-        copies * sp.linop.Reshape(copies.ishape, shape), BlockNuclearNorm(shape, axes, frames)
-    )
+    transform = copies * sp.linop.Reshape(copies.ishape, shape)
+    return Prior(transform, BlockNuclearNorm(shape, block, columns))
 
 
 PRIORS: dict[str, Callable[[Sequence[int], Shape, Shape], Prior]] = {
@@ -89,11 +94,14 @@ class GroupNorm(Prox):  # type: ignore[misc]
 
 
 class BlockNuclearNorm(Prox):  # type: ignore[misc]
-    """The prox of the blocks' nuclear norms, with its own tiling for each copy of the series."""
+    """The prox of the blocks' nuclear norms, with its own tiling for each copy of the series.
 
-    def __init__(self, shape: Sequence[int], axes: Shape, frames: Shape) -> None:
+    A block's axes in `columns` index its matrix's columns, and its others the rows.
+    """
+
+    def __init__(self, shape: Sequence[int], block: Sequence[int], columns: Shape) -> None:
         super().__init__([TILINGS, *shape])
-        self.axes, self.frames = axes, frames
+        self.block, self.columns = block, columns
 
     def _prox(self, alpha: float, copies: Array) -> Array:
         threshold = alpha / math.sqrt(TILINGS)
@@ -107,18 +115,17 @@ class BlockNuclearNorm(Prox):  # type: ignore[misc]
     def _shrink_blocks(self, x: Array, shift: int, threshold: float) -> Array:
         # An axis that fits in one block is not cut. Rows of zeros change no singular value.
         widths, split, inside = [], [], []
-        for axis, size in enumerate(x.shape):
-            block = size if axis in self.frames else min(size, BLOCK) if axis in self.axes else 1
+        for size, block in zip(x.shape, self.block, strict=True):
             before = shift if 1 < block < size else 0
             count = math.ceil((before + size) / block)
             widths.append((before, count * block - before - size))
             split += [count, block]
             inside.append(slice(before, before + size))
         padded = namespace(x).pad(x, widths)
-        within = sorted(range(x.ndim), key=self.frames.__contains__)
+        within = sorted(range(x.ndim), key=self.columns.__contains__)
         order = [2 * axis for axis in range(x.ndim)] + [2 * axis + 1 for axis in within]
         blocks = padded.reshape(split).transpose(order)
-        columns = math.prod(x.shape[axis] for axis in self.frames)
+        columns = math.prod(self.block[axis] for axis in self.columns)
         matrices = blocks.reshape(math.prod(split[::2]), -1, columns)
         shrunk = _shrink_singular_values(matrices, threshold).reshape(blocks.shape)
         return shrunk.transpose(np.argsort(order).tolist()).reshape(padded.shape)[tuple(inside)]

@@ -128,6 +128,13 @@ def test_llr_takes_the_unpenalised_axes_as_frames(rng):
     assert error(x, expected.transpose(1, 2, 0)) < 1e-3
 
 
+def test_llr_of_one_image_shrinks_each_blocks_own_singular_values(rng):
+    y = noise(rng, 5, 7)
+    u, singular, vh = np.linalg.svd(y.astype(complex), full_matrices=False)
+    x = opkit.SenseRecon(opkit.Mask((5, 7), True), y, 2, prior="llr", **QUIET).run()
+    assert error(x, u * np.maximum(singular - 2, 0) @ vh) < 1e-4
+
+
 @pytest.mark.parametrize("scale", [1, 1e-9])
 def test_a_prox_acts_on_the_coefficients_and_meets_its_optimality_condition(rng, scale):
     models, basis = [random_model(rng, (5, 6)) for _ in range(3)], noise(rng, 3, 2) * [1, 2]
@@ -207,9 +214,12 @@ def test_extreme_weights_reach_their_limits_on_a_singular_system(rng, prior):
     assert error(strong, np.full((7, 10), A.H(y).mean())) < 1e-3
 
 
-@pytest.mark.parametrize("prior", NAMES)
-def test_beats_the_best_quadratic_penalty_on_an_undersampled_phantom(rng, prior):
-    size, reps, sigma = 40, 8 if prior == "llr" else 1, 0.03
+@pytest.mark.parametrize(
+    ("prior", "reps", "ratio", "gain"),
+    [("tv", 1, 0.2, 0.85), ("wavelet", 1, 0.5, 0.9), ("llr", 1, 1.5, 1), ("llr", 8, 2, 0.85)],
+)
+def test_beats_the_best_quadratic_penalty_on_an_undersampled_phantom(rng, prior, reps, ratio, gain):
+    size, sigma = 40, 0.03
     truth = phantom.head(size) * np.exp(1j * phantom.wave_phase(size, 24)[:reps] * (reps > 1))
     arms = spiral(size, 6, 430, 0.382 * np.arange(reps)[:, None] + [0, 0.5])
     A = opkit.BlockDiagonal([opkit.Sense(phantom.coil_maps(size, 4), coord=k) for k in arms])
@@ -221,7 +231,7 @@ def test_beats_the_best_quadratic_penalty_on_an_undersampled_phantom(rng, prior)
 
     quadratic = [score("roughness", beta) for beta in (0.001, 0.003, 0.01, 0.03, 0.1)]
     assert min(quadratic) < min(quadratic[0], quadratic[-1])
-    assert score(prior, sigma * {"tv": 0.2, "wavelet": 0.5, "llr": 2}[prior]) < 0.9 * min(quadratic)
+    assert score(prior, sigma * ratio) < gain * min(quadratic)
 
 
 @pytest.mark.parametrize("prior", NAMES[:2])
@@ -258,7 +268,7 @@ def test_the_wavelet_transform_is_a_tight_frame_at_any_shape(shape, seed):
     [
         ({"prior": "l1"}, "prior is 'l1', expected one of roughness, tv, wavelet, llr"),
         ({"prior": abs}, "prior is <built-in"),
-        ({"prior": "llr"}, "expected several frames"),
+        ({"prior": "llr", "penalty_axes": [1]}, "'llr' for one line of voxels"),
         ({"prior": "tv", "beta": [1.0]}, r"beta is \[1.0\], expected a finite number"),
         ({"prior": sp.prox.NoOp((4, 6))}, r"prior has shape \(4, 6\), expected \(1, 4, 6\)"),
         ({"prior": sp.prox.L2Reg((1, 4, 6), 1, y=np.nan)}, "the output of prior holds NaN"),
