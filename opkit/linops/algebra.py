@@ -107,6 +107,8 @@ class Product(Operator):
     """A * B, whose normal is B.H * A.N * B."""
 
     def __init__(self, outer: Linop, inner: Linop) -> None:
+        check_linop("the left factor", outer)
+        check_linop("the right factor", inner)
         check_shape(f"the output of {inner.repr_str}", inner.oshape, outer.ishape)
         super().__init__(outer.oshape, inner.ishape, f"{outer.repr_str} * {inner.repr_str}")
         self.outer, self.inner = outer, inner
@@ -184,3 +186,12 @@ def all_thread_safe(linops: Sequence[Linop]) -> bool:
 def check_linop(name: str, value: object) -> None:
     if not isinstance(value, Linop):
         raise InputError(f"{name} has type {type(value).__name__}, expected a SigPy Linop")
+    if isinstance(value, sp.linop.Transpose) and value.axes is not None:
+        axes = [int(axis) % len(value.ishape) for axis in value.axes]
+        if not np.array_equal(np.argsort(axes), np.argsort(value.axes)):
+            raise InputError(
+                f"{name} holds a Transpose with axes {tuple(value.axes)}, expected {tuple(axes)}: "
+                "SigPy's adjoint is wrong for negative axes"
+            )
+    for part in getattr(value, "linops", ()):
+        check_linop(name, part)

@@ -63,6 +63,26 @@ def test_sigpys_wrong_normal_is_not_inherited(rng):
     assert error(opkit.normal(overlapping)(x), overlapping.H(overlapping(x))) < 1e-6
 
 
+def test_a_transpose_whose_adjoint_sigpy_gets_wrong_is_refused(rng):
+    F, x = opkit.FFT([3, 3, 3]), noise(rng, 3, 3, 3)
+    wrong, right = (sp.linop.Transpose([3, 3, 3], axes) for axes in [(0, -1, 1), (-3, -1, -2)])
+    assert error((F * right).N(x), x) < 1e-6
+    for use in (
+        lambda: F * wrong,
+        lambda: opkit.BlockDiagonal([wrong]),
+        lambda: opkit.SenseRecon(wrong * F, x),
+    ):
+        with pytest.raises(opkit.InputError, match=r"axes \(0, -1, 1\), expected \(0, 2, 1\)"):
+            use()
+
+
+def test_the_normal_of_sigpys_fft_is_a_new_array(rng):
+    x = noise(rng, 5)
+    result = opkit.normal(sp.linop.FFT([5]))(x)
+    assert error(result, x) < 1e-6
+    assert not np.shares_memory(result, x)
+
+
 def test_a_stack_keeps_the_imaginary_part_of_real_input(rng):
     x = rng.normal(size=5)
     assert error(opkit.Vstack([opkit.FFT([5])])(x), sp.fft(x.astype(complex))) < 1e-12
