@@ -25,13 +25,15 @@ def fourier_matrix(shape, coord):
     )
 
 
-def sense_matrix(maps, coord, times=None, field_hz=None, shot_phase=None):
+def sense_matrix(maps, coord, times=None, field_hz=None, shot_phase=None, r2star=None):
     """(coil * shot * sample, voxel)"""
     matrix = fourier_matrix(maps.shape[1:], coord)
     if field_hz is not None:
         matrix = matrix * np.exp(
             -2j * np.pi * np.asarray(times, float)[..., None] * field_hz.ravel()
         )
+    if r2star is not None:
+        matrix = matrix * np.exp(-np.asarray(times, float)[..., None] * r2star.ravel())
     if shot_phase is not None:
         matrix = matrix * np.exp(1j * shot_phase.reshape(len(coord), 1, -1))
     return (maps.reshape(len(maps), 1, 1, -1) * matrix).reshape(-1, maps[0].size)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opkit.arrays import Array, cis, namespace
+from opkit.kernels.segmentation import precession
 from opkit.linops.algebra import Operator
 from opkit.linops.sampling import Sampling, as_off_resonance
 
@@ -15,10 +16,11 @@ BLOCK_ENTRIES = 2**19  # of the matrix at a time
 class DFT(Operator):
     """The direct sum, in double precision, at a cost of voxels x samples:
 
-    y[m] = 1/sqrt(n) sum_j x[j] exp(-2 pi i field_hz[j] times[m]) exp(-2 pi i coord[m] . p_j)
+    y[m] = 1/sqrt(n) sum_j x[j] exp(-(r2star[j] + 2 pi i field_hz[j]) times[m])
+           exp(-2 pi i coord[m] . p_j)
 
-    `ishape`, `coord` and `per_shot` are as in `NUFFT`. `field_hz` (*image) is optional and needs
-    `times` in seconds, which broadcast to the samples.
+    `ishape`, `coord` and `per_shot` are as in `NUFFT`. `field_hz` and `r2star`, both (*image), are
+    optional. They need `times` in seconds, which broadcast to the samples.
 
     >>> import numpy as np
     >>> DFT((1, 1), [[0, 0]], field_hz=[[100]], times=[2.5e-3])(np.ones((1, 1))).round(6)
@@ -31,14 +33,17 @@ class DFT(Operator):
         coord: Array,
         *,
         field_hz: Array = None,
+        r2star: Array = None,
         times: Array = None,
         per_shot: bool = False,
     ) -> None:
         sampling = self.sampling = Sampling(ishape, coord, per_shot)
         super().__init__(sampling.oshape, sampling.ishape)
         self.off_resonance = None
-        if field_hz is not None:
-            self.off_resonance = as_off_resonance(field_hz, times, sampling.image, sampling.samples)
+        if field_hz is not None or r2star is not None:
+            self.off_resonance = as_off_resonance(
+                field_hz, r2star, times, sampling.image, sampling.samples
+            )
 
     def _apply(self, x: Array) -> Array:
         x, y = self._operands(x, self.oshape)
@@ -82,5 +87,5 @@ class DFT(Operator):
         field_hz, times = (array.like(like) for array in self.off_resonance)
         times = xp.broadcast_to(times, self.sampling.samples).reshape(groups, -1)[:, samples]
         distinct = times[:1] if times.strides[0] == 0 else times
-        factors = [cis(-2 * np.pi * xp.multiply.outer(t, field_hz)) for t in distinct]
+        factors = [precession(t, field_hz) for t in distinct]
         return factors * (groups // len(distinct))

@@ -10,6 +10,7 @@ from opkit.checks import InputError, Shape, as_shape, check_broadcasts, check_sh
 
 MAX_REACH = 0.75  # of the matrix size; the corners of a rotated square reach 0.71
 MAX_SECONDS = 1.0
+MAX_DECAY = 80  # e-foldings; single precision ends at 87
 FEW_VOXELS = 256
 SMALLEST_SHARE = 5e-9  # time segmentation cannot go much lower
 MIN_SAMPLES_TO_JUDGE = 16
@@ -73,14 +74,33 @@ def _check_units(coord: Array, image: Shape) -> None:
 
 
 def as_off_resonance(
-    field_hz: Array, times: Array, image: Sequence[int], samples: Sequence[int]
+    field_hz: Array, r2star: Array, times: Array, image: Sequence[int], samples: Sequence[int]
 ) -> tuple[Constant, Constant]:
-    """A checked field map and sample times."""
+    """Checked frequencies and sample times. Decay is the frequency's imaginary part."""
     if times is None:
-        raise InputError("field_hz needs times, the time of each sample in seconds")
-    field = constant("field_hz", field_hz, real=True)
+        name = "r2star" if field_hz is None else "field_hz"
+        raise InputError(f"{name} needs times, the time of each sample in seconds")
+    field = constant("field_hz", np.zeros(image) if field_hz is None else field_hz, real=True)
     check_shape("field_hz", field.shape, image, "the image")
-    return field, as_times(times, samples)
+    seconds = as_times(times, samples)
+    if r2star is None:
+        return field, seconds
+    rates = constant("r2star", r2star, real=True).host.astype(np.float64)
+    check_shape("r2star", rates.shape, image, "the image")
+    _check_decay(rates, float(np.abs(seconds.host).max()))
+    if rates.any():
+        field = constant("field_hz", field.host - 1j * rates / (2 * np.pi))
+    return field, seconds
+
+
+def _check_decay(r2star: Array, latest: float) -> None:
+    if r2star.min() < 0:
+        raise InputError(f"r2star goes down to {r2star.min():.4g}, expected no rate below 0")
+    if r2star.max() * latest > MAX_DECAY:
+        raise InputError(
+            f"r2star reaches {r2star.max():.4g}, expected 1/s and at most "
+            f"{MAX_DECAY / latest:.4g} for times up to {latest:.4g} s: check the units of both"
+        )
 
 
 def as_times(times: Array, samples: Sequence[int]) -> Constant:

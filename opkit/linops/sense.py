@@ -17,7 +17,7 @@ class Sense(Composite):
     """Phase-corrected, time-segmented SENSE: FORGE's `pcSenseTimeSeg`.
 
     y[c,s,m] = 1/sqrt(n) sum_j maps[c,j] exp(+i shot_phase[s,j]) x[j]
-               exp(-2 pi i field_hz[j] times[m]) exp(-2 pi i coord[s,m] . p_j)
+               exp(-(r2star[j] + 2 pi i field_hz[j]) times[m]) exp(-2 pi i coord[s,m] . p_j)
 
     With `coord` it maps (*image) to (coil, shot, sample). Without, it is Cartesian and maps
     (*image) to (coil, *image).
@@ -28,6 +28,7 @@ class Sense(Composite):
         coord: (shot, sample, ndim), in cycles/FOV, with its last axis in image-axis order.
         times: (sample,) or (shot, sample), in seconds. The image is the one at time 0.
         field_hz: (*image), in Hz. It needs `times`.
+        r2star: (*image), the decay rate in 1/s. It needs `times`.
         shot_phase: (shot, *image), in radians.
         tol: The relative error allowed against the sum above.
         segments, method: As in `TimeSegmentation`.
@@ -49,6 +50,7 @@ class Sense(Composite):
         coord: Array = None,
         times: Array = None,
         field_hz: Array = None,
+        r2star: Array = None,
         shot_phase: Array = None,
         tol: float = 1e-3,
         segments: int | None = None,
@@ -60,8 +62,10 @@ class Sense(Composite):
         coils, *image = coil_maps.shape
         self.segmentation: Segmentation | None = None
         if coord is None:
-            if any(term is not None for term in (times, field_hz, shot_phase)):
-                raise InputError("times, field_hz and shot_phase need coord, even on a grid")
+            if any(term is not None for term in (times, field_hz, r2star, shot_phase)):
+                raise InputError(
+                    "times, field_hz, r2star and shot_phase need coord, even on a grid"
+                )
             pattern = constant("mask", True if mask is None else mask, real=True)
             check_broadcasts("mask", pattern.shape, image)
             super().__init__(CartesianSense(coil_maps, pattern))
@@ -79,14 +83,16 @@ class Sense(Composite):
         coil_images = (coils, shots, *image) if per_shot else (coils, *image)
 
         if exact:
-            model = DFT(coil_images, coord, field_hz=field_hz, times=times, per_shot=per_shot)
+            model = DFT(
+                coil_images, coord, field_hz=field_hz, r2star=r2star, times=times, per_shot=per_shot
+            )
             model *= CoilMaps(maps, coil_images[1:])
             super().__init__(model * ShotPhase(shot_phase) if per_shot else model)
             return
 
         sampling = Sampling(coil_images, coord, per_shot)
-        if field_hz is not None:
-            field, seconds = as_off_resonance(field_hz, times, image, sampling.samples)
+        if field_hz is not None or r2star is not None:
+            field, seconds = as_off_resonance(field_hz, r2star, times, image, sampling.samples)
             field = _seen_by_coils(field, coil_maps)
             self.segmentation = segment(field, seconds, method, segments, error_share(tol, image))
         super().__init__(

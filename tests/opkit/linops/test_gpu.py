@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ def test_operators_and_apps_match_the_cpu(rng, shape):
     model = random_model(rng, shape)
     frames = [
         opkit.Sense(**model),
-        opkit.Sense(**model, exact=True),
+        opkit.Sense(**model, r2star=rng.uniform(0, 100, shape), exact=True),
         opkit.Sense(model["maps"], mask=rng.random(shape) < 0.5),
         opkit.NUFFT(shape, model["coord"]),
     ]
@@ -21,10 +23,12 @@ def test_operators_and_apps_match_the_cpu(rng, shape):
     U = noise(rng, *M.ishape)
     y = M(U)
 
-    def solve(y):
-        return opkit.LowRankRecon(M, y, 0.1, 5, weights=2.0, show_pbar=False).run()
+    def solve(y, beta=0.1, **options):
+        return opkit.LowRankRecon(M, y, beta, 5, weights=2.0, show_pbar=False, **options).run()
 
-    for function, x in (M, U), (M.H, y), (M.N, U), (solve, y):
+    solvers = [solve, partial(solve, beta=[0.1, 10])]
+    solvers += [partial(solve, prior=prior) for prior in ("tv", "wavelet", "llr")]
+    for function, x in (M, U), (M.H, y), (M.N, U), *((solver, y) for solver in solvers):
         result = function(cp.asarray(x))
         assert result.dtype == np.complex64
         assert error(result.get(), function(x)) < 1e-4

@@ -11,6 +11,7 @@ from tests.reference import (
     fourier_matrix,
     noise,
     positions,
+    random_model,
 )
 
 SHAPES = [(7, 10), (3, 6, 5)]
@@ -29,6 +30,16 @@ def test_pointwise_operators(rng, shape, dtype):
         (opkit.ShotPhase(phase), np.exp(1j * phase)),
     ]:
         assert_matches(A, np.vstack([np.diag(d.ravel()) for d in diagonals]), 1e-6, dtype)
+
+
+def test_constants_move_to_a_device_once(rng, monkeypatch):
+    A, x = opkit.Sense(**random_model(rng, (7, 10))), noise(rng, 7, 10)
+    first, moved = A.N(x), []
+    monkeypatch.setattr(sp, "to_device", lambda array, *_: moved.append(array) or array)
+    assert np.array_equal(A.N(x), first)
+    assert not moved
+    A.N(x.astype(complex))  # another precision needs its own
+    assert moved
 
 
 def test_coil_maps_keep_a_batch(rng):

@@ -88,6 +88,15 @@ def test_stack_with_missing_partitions(rng, depth):
     assert_matches(opkit.Sense(**model), sense_matrix(**model), 1e-3)
 
 
+@pytest.mark.parametrize("tol", [0.1, 1e-3])
+def test_the_normal_of_a_singular_model_has_no_negative_eigenvalue(rng, tol):
+    A = opkit.Sense(**random_model(rng, (7, 10), coils=1, samples=20), tol=tol)
+    matrix = np.stack([A.N(x).ravel() for x in np.eye(70, dtype=np.complex64).reshape(-1, 7, 10)])
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    assert error(matrix.conj().T, matrix) < 1e-5
+    assert abs(eigenvalues[0]) < 1e-6 * eigenvalues[-1]
+
+
 def test_off_resonance_sign():
     A = opkit.Sense(np.ones((1, 1, 1)), coord=[[[0, 0]]], times=[2.5e-3], field_hz=[[100]])
     assert A(np.ones((1, 1))).item() == pytest.approx(-1j)
@@ -147,6 +156,8 @@ def test_the_gpu_route_on_scipy(rng, monkeypatch, shape):
 @pytest.mark.parametrize(("workers", "grid_values"), [(1, 2**25), (5, 2**25), (2, 1)])
 def test_threads_and_memory_limit_do_not_change_the_result(rng, monkeypatch, workers, grid_values):
     model, x = random_model(rng, (15, 22), coils=8), noise(rng, 15, 22)
+    model["r2star"] = rng.uniform(0, 100, (15, 22))
+    model["times"] = model["times"] + np.array([[0], [0.003]])
     expected = opkit.Sense(**model).N(x)
     monkeypatch.setattr(threads, "available", lambda: workers)
     monkeypatch.setattr(gridding, "MAX_GRID_VALUES", grid_values)
