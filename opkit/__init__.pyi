@@ -24,3 +24,4 @@ from .linops.sense import Sense as Sense
 from .linops.stacks import BlockDiagonal as BlockDiagonal
 from .linops.stacks import Vstack as Vstack
 from .linops.time_segmentation import TimeSegmentation as TimeSegmentation
+from .timing import benchmark as benchmark
