@@ -16,8 +16,13 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(READY)
+bench: .venv/.peers
 	$(BIN)/python -m benchmarks
+
+.venv/.peers: $(READY)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[peers]"
+	$(BIN)/python -m pip install --quiet --no-deps mrpro==0.261015
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,89 +1,142 @@
-"""Tune each contender to one error target, then time them side by side."""
+"""Run the contenders on one case, each time in a new process."""
 
+import importlib
+import importlib.util
+import json
+import math
 import multiprocessing
-import re
-import statistics
-import time
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from benchmarks.contenders import CONTENDERS, Contender, Settings
-from benchmarks.workloads import WORKLOADS, Workload
-from opkit import threads
-from opkit.arrays import Array
-from opkit.metrics import relative_error
+from benchmarks import reference
+from benchmarks.contenders import CONTENDERS, entrants
+from benchmarks.measure import Job, Limits, Result, Settings
+from benchmarks.workloads import TINY, WORKLOADS
 
-TARGET_ERROR = 1.5e-3
-SEGMENT_COUNTS = range(5, 12)
-STRIDE = 19  # the error is taken on every 19th sample
+SETTINGS = Path(__file__).with_name("settings.json")
+REFERENCES = Path(__file__).parents[1] / "build" / "benchmarks" / "references"
+NETWORKS = ("inference", "training")
+EAGER = "eager"  # the networks' one peer
+CG_ITERATIONS, NETWORK_STEPS = 30, 4
+LONGEST_SOLVE = 120.0  # seconds, for a peer that has no rival yet
+QUICK_SOLVE = 1.5  # seconds; only these are noisy enough to repeat
+MISSING, INEXPRESSIBLE, FAILED = "not installed", "cannot express it", "failed"
 
-
-class Result(NamedTuple):
-    settings: Settings
-    error: float
-    seconds: float
-    setup_seconds: float
-    peak_megabytes: float
+Outcomes = dict[str, Result | str]  # by contender; a string says why there is no result
 
 
-def run(workload: str, names: list[str], rounds: int) -> dict[str, Result]:
-    work = WORKLOADS[workload]()
-    settings = {name: tune(CONTENDERS[name], work) for name in names}
-    operators = {name: CONTENDERS[name].build(work, **settings[name]) for name in names}
-    exact = work.direct_sum(STRIDE)
-    errors = {name: forward_error(A, work, exact) for name, A in operators.items()}
-
-    # Contenders take turns, so that a slow spell of the machine falls on all of them.
-    timings = [{name: _timed(A.N, work.U) for name, A in operators.items()} for _ in range(rounds)]
-    results = {}
-    for name in names:
-        seconds = statistics.median(timing[name] for timing in timings)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            start_up = fresh.submit(_start_up, workload, name, settings[name]).result()
-        results[name] = Result(settings[name], errors[name], seconds, *start_up)
-    return results
+class Options(NamedTuple):
+    device: int = -1
+    iterations: int | None = None
+    rounds: int = 3
+    budget: float = 2.0
 
 
-def tune(contender: Contender, work: Workload) -> Settings:
-    """The fastest settings that meet the target, judged on a repetition for each thread."""
-    if not contender.tunes_segments:
-        return contender.candidates[0]
-    work = work.first(min(threads.available(), len(work.U)))
-    exact = work.direct_sum(STRIDE)
-    timed = []
-    for candidate in contender.candidates:
-        for segments in SEGMENT_COUNTS:
-            settings = {**candidate, "segments": segments}
-            A = contender.build(work, **settings)
-            if forward_error(A, work, exact) <= TARGET_ERROR:
-                timed.append((min(_timed(A.N, work.U) for _ in range(4)), settings))
-                break
-    return min(timed, key=lambda entry: entry[0])[1]
+class OperatorCase:
+    def __init__(self, workload: str, size: str, options: Options) -> None:
+        self.name, self.options = f"{workload} {size}", options
+        self.work, self.tiny = WORKLOADS[workload][size](), WORKLOADS[workload][TINY]()
+        self.iterations = options.iterations or CG_ITERATIONS
+        self.entrants = entrants(self.work)
+
+    @cached_property
+    def reference(self) -> reference.Reference:
+        return reference.cached(self.work, REFERENCES)
+
+    def obstacle(self, name: str) -> str | None:
+        contender = CONTENDERS[name]
+        if contender.choices(self.work) is None:
+            return INEXPRESSIBLE
+        if self.options.device >= 0 and not contender.gpu:
+            return "CPU only"
+        return None if contender.installed else MISSING
+
+    def settings(self, name: str) -> Settings:
+        stored = json.loads(SETTINGS.read_text()).get(f"{self.name} {name}", {})
+        return {**CONTENDERS[name].safe_settings(self.work), **stored}
+
+    def run(self, name: str, limits: Limits, settings: Settings | None = None) -> Result:
+        settings = settings or self.settings(name)
+        job = Job(self.work, self.tiny, self.reference, settings, self.options.device, limits)
+        return _in_new_process(CONTENDERS[name].module, job)
 
 
-def forward_error(A: Any, work: Workload, exact: Array) -> float:
-    y = A(work.U).reshape(*exact.shape[:2], -1)
-    return relative_error(y[..., ::STRIDE], exact)
+class NetworkCase:
+    entrants = ("opkit", EAGER)
+
+    def __init__(self, workload: str, size: str, options: Options) -> None:
+        self.name, self.options = f"{workload} {size}", options
+        self.iterations = options.iterations or NETWORK_STEPS
+
+    def obstacle(self, name: str) -> str | None:
+        return None if importlib.util.find_spec("torch") else MISSING
+
+    def run(self, name: str, limits: Limits) -> Result:
+        arguments = *self.name.split(), name == EAGER, self.options.device, limits
+        return _in_new_process("benchmarks.networks", *arguments)
 
 
-def _start_up(workload: str, name: str, settings: Settings) -> tuple[float, float]:
-    """Set-up seconds and peak megabytes, in a process that has run nothing else.
-
-    Set-up is building the operator, plus whatever its first application takes beyond its second.
-    """
-    work = WORKLOADS[workload]()
-    start = time.perf_counter()
-    normal = CONTENDERS[name].build(work, **settings).N
-    normal(work.U)
-    setup = time.perf_counter() - start - _timed(normal, work.U)
-    # ru_maxrss would not do: a child inherits it from its parent.
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return setup, int(kilobytes) / 1024
+def make_case(workload: str, size: str, options: Options) -> OperatorCase | NetworkCase:
+    return (NetworkCase if workload in NETWORKS else OperatorCase)(workload, size, options)
 
 
-def _timed(function: Callable[[Array], Array], x: Array) -> float:
-    start = time.perf_counter()
-    function(x)
-    return time.perf_counter() - start
+def compare(case: OperatorCase | NetworkCase, names: Sequence[str]) -> Outcomes:
+    """Contenders take turns, so that a slow spell of the machine falls on all. The best counts."""
+    outcomes: Outcomes = {}
+    for name in filter(names.__contains__, case.entrants):
+        outcomes[name] = case.obstacle(name) or _attempt(case, name, outcomes)
+    for _ in range(case.options.rounds - 1):
+        for name, result in results(outcomes).items():
+            in_reach = not is_peer(name) or result.solve_seconds < 1.5 * _rival(outcomes)
+            if in_reach and result.solve_seconds < QUICK_SOLVE:
+                again = _attempt(case, name, outcomes)
+                if isinstance(again, str) or again.solve_seconds < result.solve_seconds:
+                    outcomes[name] = again
+    return outcomes
+
+
+def is_peer(name: str) -> bool:
+    return name == EAGER or CONTENDERS[name].peer
+
+
+def results(outcomes: Outcomes) -> dict[str, Result]:
+    return {name: result for name, result in outcomes.items() if isinstance(result, Result)}
+
+
+def accurate_peers(outcomes: Outcomes) -> list[Result]:
+    return [r for name, r in results(outcomes).items() if is_peer(name) and r.meets_target]
+
+
+def _rival(outcomes: Outcomes) -> float:
+    return min((r.solve_seconds for r in accurate_peers(outcomes)), default=LONGEST_SOLVE)
+
+
+def _attempt(case: OperatorCase | NetworkCase, name: str, outcomes: Outcomes) -> Result | str:
+    budget = case.options.budget if is_peer(name) else math.inf
+    try:
+        return case.run(name, Limits(case.iterations, budget, _rival(outcomes)))
+    except Exception as error:  # one broken peer should not lose the rest of a long run
+        return f"{FAILED}: {' '.join(repr(error).split())}"
+
+
+def preload(workloads: Sequence[str], names: Sequence[str]) -> None:
+    """Import libraries once, in the idle process that every measurement is forked from."""
+    modules = [CONTENDERS[name].module for name in names if name in CONTENDERS]
+    networks = ["benchmarks.networks"] if set(workloads) & set(NETWORKS) else []
+    multiprocessing.set_forkserver_preload([__name__, *modules, *networks])
+
+
+def _in_new_process(module: str, *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(_call, module, *arguments).result()
+
+
+def _call(module: str, *arguments: object) -> Result:
+    # FINUFFT prints a warning at each of MRpro's calls. Errors come back as exceptions.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    return importlib.import_module(module).run(*arguments)
