@@ -10,9 +10,10 @@ import typer
 
 from opkit import recipes
 from opkit.checks import InputError
+from opkit.recipes import flags
 from opkit.recipes.dualdomain import cli as dualdomain
 from opkit.recipes.options import Output, Overwrite, option
-from opkit.recipes.settings import Method, Protocol, Settings, Transform
+from opkit.recipes.settings import Protocol, Settings
 
 app = typer.Typer(
     help="Fast, exact MRI reconstruction. Start with: opkit demo -o demo",
@@ -21,32 +22,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(dualdomain.app, name="dualdomain")
-
-Scan = Annotated[Path, option("-i", "--inputData", help="ISMRMRD file in FORGE's layout.")]
-Folder = Annotated[Path, option("-o", "--outputImage", help="Output folder; it is created.")]
-Rank = Annotated[
-    int | None,
-    option("-L", "--Rank", help="lowrank only: columns of v to use. Default: all of a narrow v."),
-]
-Beta = Annotated[float, option("-B", "--Beta", help="Weight of the roughness penalty.")]
-Dims = Annotated[int, option("-D", "--Dims2Penalize", help="2 leaves z out of the penalty.")]
-Iterations = Annotated[
-    int | None,
-    option("-n", "--CGIterations", help="At most this many. Default: until the residual is small."),
-]
-Segments = Annotated[
-    int | None,
-    option("-t", "--TimeSegments", help="0 or 1: no field correction. Default: what --tol needs."),
-]
-Interpolator = Annotated[
-    Method, option("-I", "--TimeSegmentationInterp", help="How time segments are fitted.")
-]
-Fourier = Annotated[Transform, option("-F", "--FourierTransform", help="DFT is exact and slow.")]
-Nx = Annotated[int | None, option("-x", "--Nx", help="Matrix size, in place of the header's.")]
-Ny = Annotated[int | None, option("-y", "--Ny", help="Likewise.")]
-Nz = Annotated[int | None, option("-z", "--Nz", help="Likewise.")]
-Shots = Annotated[int | None, option("-s", "--NShots", help="Checked against the file.")]
-Tol = Annotated[float, option("--tol", help="Relative error allowed in the forward model.")]
 
 
 @app.command()
@@ -74,6 +49,7 @@ def simulate(
     shots: Annotated[int, option(help="Arms taken in each repetition.")] = Protocol.shots,
     noise: Annotated[float, option(help="Relative to the brightest tissue.")] = Protocol.noise,
     seed: Annotated[int, option(help="For the noise and the shot phases.")] = Protocol.seed,
+    raw: Annotated[bool, option("--raw", help="Leave out the coil maps and the basis.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a simulated elastography scan, with its truth."""
@@ -88,50 +64,68 @@ def simulate(
         seed=seed,
     )
     _import_sigpy_without_torch()
-    recipes.simulate(output, protocol, overwrite=overwrite)
+    recipes.simulate(output, protocol, raw=raw, overwrite=overwrite)
     print(f"Wrote {output}")
+
+
+@app.command()
+def info(
+    scan: Annotated[Path, typer.Argument(help="ISMRMRD, fastMRI, .npy, .cfl or .mat.")],
+    axes: flags.Axes = None,
+    trajectory: flags.Trajectory = None,
+) -> None:
+    """Say what a scan file holds."""
+    _import_sigpy_without_torch()
+    for name, fact in recipes.info(scan, axes=axes, trajectory=trajectory).items():
+        print(f"{name:22}{fact}")
 
 
 @app.command("sense", help="Reconstruct each repetition on its own.")
 @app.command("lowrank", help="Reconstruct all repetitions together, as oscillateRecon does.")
 def reconstruct(
     context: typer.Context,
-    scan: Scan,
-    output: Folder,
-    rank: Rank = None,
-    beta: Beta = Settings.beta,
-    penalty_dims: Dims = Settings.penalty_dims,
-    iterations: Iterations = None,
-    segments: Segments = None,
-    method: Interpolator = Settings.method,
-    transform: Fourier = Settings.transform,
-    nx: Nx = None,
-    ny: Ny = None,
-    nz: Nz = None,
-    shots: Shots = None,
-    tol: Tol = Settings.tol,
+    scan: flags.Scan,
+    output: flags.Folder,
+    rank: flags.Rank = None,
+    beta: flags.Beta = None,
+    prior: flags.PriorName = Settings.prior,
+    penalty_dims: flags.Dims = Settings.penalty_dims,
+    iterations: flags.Iterations = None,
+    compare: flags.Compare = False,
+    segments: flags.Segments = None,
+    method: flags.Interpolator = Settings.method,
+    transform: flags.Fourier = Settings.transform,
+    tol: flags.Tol = Settings.tol,
+    maps: flags.Maps = None,
+    basis: flags.Basis = None,
+    field_hz: flags.FieldMap = None,
+    r2star: flags.DecayMap = None,
+    coils: flags.Coils = None,
+    whiten: flags.Whiten = Settings.whiten,
+    axes: flags.Axes = None,
+    trajectory: flags.Trajectory = None,
+    units: flags.TrajectoryUnits = Settings.units,
+    nx: flags.Nx = None,
+    ny: flags.Ny = None,
+    nz: flags.Nz = None,
+    shots: flags.Shots = None,
     overwrite: Overwrite = False,
 ) -> None:
-    settings = Settings(
-        beta=beta,
-        penalty_dims=penalty_dims,
-        iterations=iterations,
-        segments=segments,
-        method=method,
-        transform=transform,
-        matrix=(nx, ny, nz),
-        shots=shots,
-        tol=tol,
-    )
+    given = {name: value for name, value in locals().items() if name in Settings.__annotations__}
+    given.update(beta=flags.number_or_auto("beta (-B)", beta, float), matrix=(nx, ny, nz))
+    settings = Settings(**given)
+    columns = flags.number_or_auto("the rank (-L)", rank, int)
+    shared = {"overwrite": overwrite, "progress": sys.stderr.isatty()}
+    if context.info_name == "sense":
+        for flag, used in {"the rank (-L)": rank, "--basis": basis, "--compare": compare}.items():
+            if used:
+                raise InputError(f"{flag} is for opkit lowrank; opkit sense uses no basis")
     _import_sigpy_without_torch()
-    progress = sys.stderr.isatty()
-    if context.info_name == "lowrank":
-        recipes.lowrank(scan, output, settings, rank=rank, overwrite=overwrite, progress=progress)
-    elif rank is None:
-        recipes.sense(scan, output, settings, overwrite=overwrite, progress=progress)
+    if context.info_name == "sense":
+        result = recipes.sense(scan, output, settings, **shared)
     else:
-        raise InputError("the rank (-L) is for opkit lowrank; opkit sense uses no basis")
-    print(f"Images are in {output}")
+        result = recipes.lowrank(scan, output, settings, rank=columns, compare=compare, **shared)
+    print(f"Images are in {output}; open {result.with_suffix('.html')}")
 
 
 def _import_sigpy_without_torch() -> None:

@@ -22,6 +22,7 @@ PROTOCOL = Protocol()
 RANK = 9
 SETTINGS = Settings(beta=100.0, iterations=40)  # near the best beta for either method
 SCAN, FIGURE, NETWORK_FIGURE = "scan.h5", "demo.png", "dualdomain.png"
+RECORDS = "lowrank.h5", "lowrank.html", "sense.h5", "sense.html"
 
 
 def demo(output: str | PathLike[str], *, overwrite: bool = False) -> dict[str, float]:
@@ -29,7 +30,7 @@ def demo(output: str | PathLike[str], *, overwrite: bool = False) -> dict[str, f
     key = ProblemKey()
     labels = [key.label(rep) for rep in range(PROTOCOL.repetitions)]
     images = [name for label in (key.label(), *labels) for name in image_names(label)]
-    names = [FIGURE, NETWORK_FIGURE, SCAN, "lowrank.h5", "sense.h5", *images]
+    names = [FIGURE, NETWORK_FIGURE, SCAN, *RECORDS, *images]
     with staged(Path(output), names, overwrite=overwrite) as scratch:
         log.info("Simulating %d repetitions of an elastography scan", PROTOCOL.repetitions)
         (truth,) = simulate(scratch / SCAN, PROTOCOL).truth

@@ -1,13 +1,15 @@
-"""From a scan's problem and FORGE's flags to opkit's operators and apps.
+"""From a scan's problem and the flags to opkit's operators and apps.
 
 FORGE's transform lacks the 1/sqrt(n) of ours. Dividing its objective by n makes it ours, with
 the same minimiser: data go in over sqrt(n), and beta over n.
 """
 
+import functools
 import logging
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from opkit.io.result import Solve
 from opkit.linops.lowrank import LowRank
 from opkit.linops.pointwise import Mask
 from opkit.linops.sense import Sense
+from opkit.metrics import relative_error
+from opkit.recipes.penalty import automatic_weight
 from opkit.recipes.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,48 +30,74 @@ log = logging.getLogger(__name__)
 # Without -n, CG stops a little below the model's own error. Past that it mostly fits noise.
 RESIDUAL_PER_TOL = 0.3
 MAX_ITERATIONS = 200
+PILOT_ITERATIONS = 30
+ADMM_ITERATIONS = 50  # its image settles long before its residual does
 
 
-def solve_lowrank(
-    problem: Problem, basis: Array, settings: Settings, progress: bool
-) -> tuple[Array, Solve]:
-    """The series (rep, *image), and the record of its solve."""
-    shape = problem.maps.shape[1:]
+class Solution(NamedTuple):
+    series: Array  # (rep, *image)
+    record: Solve
+    frames: dict[int, Sense]
+
+    def misfits(self, problem: Problem) -> dict[int, float]:
+        """|A x - y| / |y|, by repetition."""
+        rows = range(len(self.series)) if self.record.U is not None else self.frames
+        images = dict(zip(rows, self.series, strict=True))
+        return {
+            rep: relative_error(frame(images[rep]), _data(problem, rep))
+            for rep, frame in self.frames.items()
+        }
+
+
+def solve_lowrank(problem: Problem, basis: Array, settings: Settings, progress: bool) -> Solution:
+    shape = problem.shape
     frames = {rep: _frame(problem, rep, settings) for rep in problem.repetitions}
     data = {rep: _data(problem, rep) for rep in problem.repetitions}
     # A repetition with no readouts constrains nothing; the basis fills in its image.
     unmeasured, no_data = Mask(shape, False), np.zeros(shape, np.complex64)
     model = LowRank([frames.get(rep, unmeasured) for rep in range(len(basis))], basis)
     y = [data.get(rep, no_data) for rep in range(len(basis))]
-    app = LowRankRecon(model, y, **_solver_options(problem, settings), show_pbar=progress)
-    U = _run(app, settings)
-    return model.expand(U), _record(app, list(frames.values()), U)
+    U, record = _solve(
+        functools.partial(LowRankRecon, model, y), problem, frames, settings, progress
+    )
+    return Solution(model.expand(U), replace(record, U=U, basis=basis), frames)
 
 
-def solve_sense(
-    problem: Problem, rep: int, settings: Settings, progress: bool
-) -> tuple[Array, Solve]:
-    """One repetition's image, as a series of one, and the record of its solve."""
-    frame, options = _frame(problem, rep, settings), _solver_options(problem, settings)
-    app = SenseRecon(frame, _data(problem, rep), **options, show_pbar=progress)
-    return _run(app, settings)[None], _record(app, [frame], None)
+def solve_sense(problem: Problem, rep: int, settings: Settings, progress: bool) -> Solution:
+    """One repetition's image, as a series of one."""
+    frames = {rep: _frame(problem, rep, settings)}
+    app = functools.partial(SenseRecon, frames[rep], _data(problem, rep))
+    image, record = _solve(app, problem, frames, settings, progress)
+    return Solution(image[None], record, frames)
+
+
+def usable_terms(problem: Problem, settings: Settings) -> Problem:
+    """Without the field and R2* maps that are zero, or that -t turns off."""
+    field_hz, r2star = (
+        values if settings.corrects_field and values is not None and values.any() else None
+        for values in (problem.field_hz, problem.r2star)
+    )
+    untimed = any(each.times is None for each in problem.repetitions.values())
+    if untimed and not (field_hz is None and r2star is None):
+        raise InputError(
+            "a field or R2* map needs sample times in the trajectory's fourth column; "
+            "-t 0 ignores it"
+        )
+    return replace(problem, field_hz=field_hz, r2star=r2star)
 
 
 def _frame(problem: Problem, rep: int, settings: Settings) -> Sense:
-    repetition, field_hz = problem.repetitions[rep], problem.field_hz
-    wanted = settings.segments not in (0, 1)
-    if wanted and settings.segments and field_hz is None:
-        raise InputError(f"-t {settings.segments} needs a FieldMap array, and the file has none")
-    correct = wanted and field_hz is not None and field_hz.any()
-    if correct and repetition.times is None:
-        raise InputError(
-            "FieldMap needs sample times in the trajectory's fourth column; -t 0 ignores it"
-        )
+    repetition = problem.repetitions[rep]
+    if repetition.coord is None:
+        if repetition.shot_phase is not None:
+            raise InputError("PhaseMaps needs readouts that have a trajectory")
+        return Sense(problem.maps, mask=repetition.kspace.any(axis=0))
     return Sense(
         problem.maps,
         coord=repetition.coord,
-        times=repetition.times if correct else None,
-        field_hz=field_hz if correct else None,
+        times=None if problem.field_hz is None and problem.r2star is None else repetition.times,
+        field_hz=problem.field_hz,
+        r2star=problem.r2star,
         shot_phase=repetition.shot_phase,
         tol=settings.tol,
         segments=settings.segments,
@@ -77,31 +107,34 @@ def _frame(problem: Problem, rep: int, settings: Settings) -> Sense:
 
 
 def _data(problem: Problem, rep: int) -> Array:
-    return problem.repetitions[rep].kspace / math.sqrt(problem.maps[0].size)
+    return problem.repetitions[rep].kspace / math.sqrt(math.prod(problem.shape))
 
 
-def _solver_options(problem: Problem, settings: Settings) -> dict[str, Any]:
-    image = problem.maps[0]
-    return {
-        "beta": settings.beta / image.size,
-        "penalty_axes": range(image.ndim)[-settings.penalty_dims :],
-        "max_iter": settings.iterations or MAX_ITERATIONS,
-        "tol": 0 if settings.iterations else RESIDUAL_PER_TOL * settings.tol,
-    }
-
-
-def _run(app: PenalisedLeastSquares, settings: Settings) -> Array:
+def _solve(
+    make_app: Callable[..., PenalisedLeastSquares],
+    problem: Problem,
+    frames: dict[int, Sense],
+    settings: Settings,
+    progress: bool,
+) -> tuple[Array, Solve]:
+    prior, voxels = settings.prior or "roughness", math.prod(problem.shape)
+    axes = range(len(problem.shape))[-settings.penalty_dims :]
+    make_app = functools.partial(make_app, penalty_axes=axes, show_pbar=progress)
+    weight = functools.partial(automatic_weight, problem, list(frames))
+    beta = weight(prior) if settings.beta == "auto" else (settings.beta or 0) / voxels
+    tol, runs_cg = RESIDUAL_PER_TOL * settings.tol, prior in ("roughness", "adaptive") or not beta
+    x0 = None
+    if prior == "adaptive":
+        x0 = make_app(weight("roughness"), PILOT_ITERATIONS, tol=tol).run()
+    limit = settings.iterations or (MAX_ITERATIONS if runs_cg else ADMM_ITERATIONS)
+    app = make_app(beta, limit, prior=prior, x0=x0, tol=0 if settings.iterations else tol)
     solution = app.run()
-    if not (settings.iterations or app.converged):
+    if runs_cg and not (settings.iterations or app.converged):
         log.warning("CG did not converge: try another penalty (-B), a lower rank or a larger -n")
-    return solution
-
-
-def _record(app: PenalisedLeastSquares, frames: Sequence[Sense], U: Array | None) -> Solve:
-    fits = [frame.segmentation for frame in frames if frame.segmentation]
-    return Solve(
+    fits = [frame.segmentation for frame in frames.values() if frame.segmentation]
+    return solution, Solve(
         residuals=np.array(app.residuals),
         segments=max((fit.count for fit in fits), default=0),
         segmentation_error=max((fit.error for fit in fits), default=0.0),
-        U=U,
+        beta=beta * voxels,
     )

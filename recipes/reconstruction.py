@@ -1,27 +1,27 @@
 """`opkit lowrank` and `opkit sense`: a scan in, a folder of images out."""
 
+import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from opkit.arrays import Array
-from opkit.checks import InputError, check_count
-from opkit.io.forge import ForgeFile
+from opkit.io.formats import open_scan
+from opkit.io.named_axes import read_basis
 from opkit.io.nifti import image_names, write_series
-from opkit.io.problem import ProblemKey
-from opkit.io.result import Solve, add_solve, start_result
+from opkit.io.result import Solve, add_estimates, add_solve, start_result
+from opkit.io.scan import Scan
 from opkit.io.staging import staged
-from opkit.recipes.forge_model import solve_lowrank, solve_sense
-from opkit.recipes.settings import Settings
+from opkit.recipes.basis import Rank, check_rank
+from opkit.recipes.settings import Prior, Settings
+from opkit.recipes.slices import LowRankJob, SenseJob, Solved
+from opkit.report import Report
 
 log = logging.getLogger(__name__)
 
-Solved = tuple[str, Array, Solve]  # the label, the series and the record
+TITLES = {"lowrank": "Low-rank reconstruction", "sense": "Reconstruction of each repetition"}
 
 
 def lowrank(
@@ -29,31 +29,26 @@ def lowrank(
     output: str | PathLike[str],
     settings: Settings = Settings(),
     *,
-    rank: int | None = None,
+    rank: Rank = None,
+    compare: bool = False,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Reconstruct all repetitions together, on the first `rank` columns of the scan's basis.
+    """Reconstruct all repetitions together, on the first `rank` columns of a temporal basis.
 
-    Writes a NIfTI pair for each slice, average, echo and phase into the folder `output`, and
-    `lowrank.h5`, whose path it returns.
+    Writes a NIfTI pair for each slice, average, echo and phase into the folder `output`, the report
+    `lowrank.html`, and `lowrank.h5`, whose path it returns. `compare` also reconstructs each
+    repetition on its own, for the report.
     """
-    with ForgeFile(scan, settings.matrix, settings.shots) as file:
-        basis = _leading_columns(file.basis(), rank)
-
-        def solve(key: ProblemKey) -> Iterator[Solved]:
-            problem = file.read(key)
-            if np.linalg.matrix_rank(basis[list(problem.repetitions)]) < basis.shape[1]:
-                raise InputError(
-                    f"{key.label()}: its {len(problem.repetitions)} measured repetitions do not "
-                    f"determine {basis.shape[1]} columns of v: lower the rank (-L)"
-                )
-            _warn_of_gaps(file, key, problem.repetitions, "the basis fills them in")
-            yield key.label(), *solve_lowrank(problem, basis, settings, progress)
-
-        labels = [key.label() for key in file.problems]
-        record = {**asdict(settings), "rank": basis.shape[1]}
-        return _run(file, Path(output, "lowrank.h5"), labels, solve, record, basis, overwrite)
+    with open_with(scan, settings) as file:
+        path, separate = settings.basis, _resolved(settings, file, "roughness") if compare else None
+        settings = _resolved(settings, file, "adaptive")
+        basis = file.basis() if path is None else read_basis(Path(path), file.repetitions)
+        rank = check_rank(basis, rank, file.repetitions)
+        job = LowRankJob(settings, progress, basis, rank, separate)
+        shared = None if basis is None or rank == "auto" else basis[:, :rank]
+        record = settings.record() | {"rank": rank}
+        return _run(file, job, Path(output, "lowrank.h5"), record, shared, overwrite)
 
 
 def sense(
@@ -66,63 +61,73 @@ def sense(
 ) -> Path:
     """Reconstruct each repetition on its own.
 
-    Writes a NIfTI pair for each image into the folder `output`, and `sense.h5`, whose path it
-    returns.
+    Writes a NIfTI pair for each image into the folder `output`, the report `sense.html`, and
+    `sense.h5`, whose path it returns.
     """
-    with ForgeFile(scan, settings.matrix, settings.shots) as file:
-
-        def solve(key: ProblemKey) -> Iterator[Solved]:
-            problem = file.read(key)
-            _warn_of_gaps(file, key, problem.repetitions, "they get no image")
-            for rep in problem.repetitions:
-                yield key.label(rep), *solve_sense(problem, rep, settings, progress)
-
-        labels = [key.label(rep) for key in file.problems for rep in range(file.repetitions)]
-        record = asdict(settings)
-        return _run(file, Path(output, "sense.h5"), labels, solve, record, None, overwrite)
+    with open_with(scan, settings) as file:
+        job = SenseJob(_resolved(settings, file, "roughness"), progress)
+        return _run(file, job, Path(output, "sense.h5"), job.settings.record(), None, overwrite)
 
 
-def _leading_columns(v: Array, rank: int | None) -> Array:
-    reps, columns = v.shape
-    if rank is None:
-        if columns == reps > 1:
-            raise InputError(f"v has {columns} columns for {reps} repetitions: give the rank (-L)")
-        rank = columns
-    check_count("the rank (-L)", rank)
-    if rank > columns:
-        raise InputError(
-            f"the rank (-L) is {rank}, but v has {columns} columns for {reps} repetitions"
-        )
-    return v[:, :rank]
+def open_with(scan: str | PathLike[str], settings: Settings) -> Scan:
+    names = "matrix", "shots", "units", "axes", "trajectory"
+    return open_scan(scan, **{name: getattr(settings, name) for name in names})
 
 
-def _warn_of_gaps(file: ForgeFile, key: ProblemKey, measured: Iterable[int], effect: str) -> None:
-    if missing := sorted(set(range(file.repetitions)) - set(measured)):
-        log.warning("%s: repetitions %s have no readouts; %s", key.label(), missing, effect)
+def _resolved(settings: Settings, scan: Scan, automatic: Prior) -> Settings:
+    """A prepared file is solved as in FORGE, with no penalty unless one is asked for."""
+    as_forge = "maps" in scan.holds and settings.prior in (None, "roughness")
+    beta = (0.0 if as_forge else "auto") if settings.beta is None else settings.beta
+    prior = settings.prior or (automatic if beta == "auto" else "roughness")
+    return replace(settings, beta=beta, prior=prior)
 
 
 def _run(
-    file: ForgeFile,
+    scan: Scan,
+    job: SenseJob | LowRankJob,
     result: Path,
-    labels: list[str],
-    solve: Callable[[ProblemKey], Iterator[Solved]],
     record: dict[str, Any],
     basis: Array | None,
     overwrite: bool,
 ) -> Path:
-    names = [name for label in labels for name in image_names(label)] + [result.name]
-    with staged(result.parent, names, overwrite=overwrite, sources=[file.path]) as scratch:
+    page = result.with_suffix(".html")
+    names = [name for label in job.labels(scan) for name in image_names(label)]
+    sources = [scan.path, *job.settings.files()]
+    outputs = [*names, result.name, page.name]
+    with staged(result.parent, outputs, overwrite=overwrite, sources=sources) as scratch:
         start_result(scratch / result.name, record, basis)
-        for key in file.problems:
-            for label, series, solved in solve(key):
-                write_series(scratch, label, series, file.affine(key))
-                add_solve(scratch / result.name, label, solved)
-                log.info("%s: %s", label, _summary(solved))
+        steps: list[str] = []
+        report = Report(TITLES[result.stem], record, steps)
+        for _, keys in itertools.groupby(scan.problems, lambda key: key.slice):
+            for solved in job.solve(scan, list(keys)):
+                write_series(scratch, solved.label, solved.series, scan.affine(solved.key))
+                add_solve(scratch / result.name, solved.label, solved.record)
+                add_estimates(scratch / result.name, solved.key.slice, solved.estimates)
+                _announce(
+                    solved, report, steps, scan.problems[len(scan.problems) // 2] == solved.key
+                )
+        report.write(scratch / page.name)
     return result
 
 
-def _summary(solve: Solve) -> str:
-    summary = f"{len(solve.residuals) - 1} iterations, residual {solve.residuals[-1]:.1e}"
-    if solve.segments:
-        return f"{summary}; {solve.segments} time segments, error {solve.segmentation_error:.1e}"
-    return f"{summary}; no time segments"
+def _announce(solved: Solved, report: Report, steps: list[str], is_middle: bool) -> None:
+    for step in solved.steps:
+        if step not in steps:
+            steps.append(step)
+            log.info("%s", step)
+    record, note = solved.record, _choices(solved.record)
+    if is_middle and solved.spectrum and record.basis is not None:
+        spectrum = solved.spectrum
+        report.spectrum(spectrum.singular_values, record.basis.shape[1], spectrum.noise_threshold)
+    fit = record.segments, record.segmentation_error
+    report.add(
+        solved.label, solved.series, record.residuals, *fit, comparison=solved.comparison, note=note
+    )
+    segments = "{} time segments, error {:.1e}".format(*fit) if fit[0] else "no time segments"
+    convergence = f"{len(record.residuals) - 1} iterations, residual {record.residuals[-1]:.1e}"
+    log.info("%s: %s; %s; %s", solved.label, note, convergence, segments)
+
+
+def _choices(record: Solve) -> str:
+    beta = f"beta {record.beta:.3g}"
+    return beta if record.basis is None else f"rank {record.basis.shape[1]}, {beta}"

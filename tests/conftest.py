@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -27,3 +28,15 @@ def reference_data():
     if not folder.is_dir() and not os.environ.get("CI"):
         pytest.skip("the reference data are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def program():
+    """Finds `bart` and ISMRMRD's tools, which CI installs."""
+
+    def find(name):
+        if not shutil.which(name) and not os.environ.get("CI"):
+            pytest.skip(f"{name} is not installed")
+        return name
+
+    return find

@@ -23,16 +23,10 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
     """
 
     def __init__(
-        self,
-        normal: Callable[[Array], Array],
-        b: Array,
-        x0: Array,
-        max_iter: int,
-        tol: float,
-        precondition: Callable[[Array], Array] | None = None,
+        self, normal: Callable[[Array], Array], b: Array, x0: Array, max_iter: int, tol: float
     ) -> None:
         super().__init__(max_iter)
-        self.normal, self.precondition = normal, precondition
+        self.normal = normal
         self.device = sp.get_device(b)
         self.eps = float(np.finfo(b.dtype).eps)
         with self.device:
@@ -44,8 +38,8 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
             if x0 is not None and self.scale:
                 self.x += x0 / self.scale
                 self.r -= normal(self.x)
-            self.p = self._steepest().copy()
-        self.p_squared = self.slope  # in the preconditioner's norm
+            self.p = self.r.copy()
+            self.r_squared = _dot(self.r, self.r)
         self.residuals = [self._residual()]
         self.tol = max(tol, ROUNDING_MARGIN * self.eps)
         self.floor = ROUNDING_MARGIN * self.eps * self.residuals[0]  # high after a poor guess
@@ -65,30 +59,20 @@ class ConjugateGradient(sp.alg.Alg):  # type: ignore[misc]
         with self.device:
             product = self.normal(self.p)
             curvature = _dot(self.p, product)
-            gain = curvature / self.p_squared
+            gain = curvature / _dot(self.p, self.p)
             self.largest_gain = max(self.largest_gain, gain)
             if not self.largest_gain:
                 raise FloatingPointError(OUT_OF_RANGE)
             self.stalled = gain <= self.eps * self.largest_gain  # p lies in the null space
             if self.stalled:
                 return
-            step = self.slope / curvature
+            step = self.r_squared / curvature
             self.x += step * self.p
             self.r -= step * product
-            previous, steepest = self.slope, self._steepest()
-            self.p *= self.slope / previous
-            self.p += steepest
-        self.p_squared = self.slope + (self.slope / previous) ** 2 * self.p_squared
+            previous, self.r_squared = self.r_squared, _dot(self.r, self.r)
+            self.p *= self.r_squared / previous
+            self.p += self.r
         self.residuals.append(self._residual())
-
-    def _steepest(self) -> Array:
-        """The direction of steepest descent. It also measures the residual and the slope."""
-        self.slope = self.r_squared = _dot(self.r, self.r)
-        if self.precondition is None:
-            return self.r
-        direction = self.precondition(self.r)
-        self.slope = _dot(self.r, direction)
-        return direction
 
     def _done(self) -> bool:
         return (

@@ -11,12 +11,12 @@ from sigpy.linop import Linop
 from sigpy.prox import Prox
 
 from opkit import threads
+from opkit.apps.adaptive import AdaptivePenalty
 from opkit.apps.admm import ADMM
 from opkit.apps.cg import ConjugateGradient
 from opkit.apps.equations import NormalEquations
-from opkit.apps.preconditioner import Equaliser
 from opkit.apps.priors import PRIORS, Prior, Rescaled
-from opkit.arrays import Array, Constant, as_complex, as_finite
+from opkit.arrays import Array, as_complex, as_finite
 from opkit.checks import (
     InputError,
     Shape,
@@ -39,7 +39,6 @@ class Unknowns(NamedTuple):
     """The variables that are solved for, which need not be the operator's input."""
 
     model: Linop
-    beta: Array  # it broadcasts to them
     axes: Shape  # that the prior runs along
     frames: Shape  # the axes that it couples
     from_input: Linop
@@ -53,7 +52,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         self,
         A: Linop,
         y: Array,
-        beta: float | Sequence[float] = 0.0,
+        beta: float = 0.0,
         max_iter: int = 50,
         *,
         prior: str | Prox = "roughness",
@@ -65,10 +64,13 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
     ) -> None:
         check_linop("A", A)
         if not isinstance(prior, Prox):
-            check_choice("prior", prior, ("roughness", *PRIORS))
+            check_choice("prior", prior, ("roughness", *PRIORS, "adaptive"))
+        if prior == "adaptive" and x0 is None:
+            raise InputError("prior is 'adaptive', which needs a first reconstruction as x0")
+        check_number("beta", beta, high=MAX_BETA)
         check_count("max_iter", max_iter, minimum=0)
         check_number("tol", tol, high=1)
-        unknowns = self._unknowns(A, beta, prior, penalty_axes)
+        unknowns = self._unknowns(A, prior, penalty_axes)
         y = self._data(A, y)
         check_shape("y", y.shape, A.oshape, "the operator's output")
         self._device, self._to_input = sp.get_device(y), unknowns.to_input
@@ -80,10 +82,10 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
             root = Mask(A.oshape, self._root_weights(A, weights))
             A, y = root * A, root(y)
         with self._device:
-            curvature = float(unknowns.beta.max()) if prior == "roughness" else 0.0
+            curvature = float(beta) if prior == "roughness" else 0.0
             self._equations = NormalEquations(A, as_complex(y), curvature)
             x0 = None if x0 is None else self._equations.reduce(unknowns.from_input(x0))
-            alg = _solver(self._equations, unknowns, prior, x0, max_iter, tol)
+            alg = _solver(self._equations, unknowns, prior, float(beta), x0, max_iter, tol)
         super().__init__(alg, show_pbar=show_pbar)
 
     @property
@@ -97,9 +99,7 @@ class PenalisedLeastSquares(sp.app.App, ABC):  # type: ignore[misc]
         return bool(self.alg.converged)
 
     @abstractmethod
-    def _unknowns(
-        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
-    ) -> Unknowns: ...
+    def _unknowns(self, A: Linop, prior: str | Prox, axes: Sequence[int] | None) -> Unknowns: ...
 
     def _data(self, A: Linop, y: Array) -> Array:
         return as_finite("y", y)
@@ -130,8 +130,9 @@ class SenseRecon(PenalisedLeastSquares):
         y: The data, in the shape of the output of `A`.
         beta: The weight of the penalty.
         max_iter: The most iterations to run.
-        prior: R. `roughness` is 1/2 |C x|^2, where C is `Roughness`, and runs CG. The others run
-            ADMM: `tv`, `wavelet`, `llr`, or any `sigpy.prox.Prox` on the input of `A`.
+        prior: R. `roughness` is 1/2 |C x|^2, where C is `Roughness`, and runs CG. So does
+            `adaptive`, a Wiener filter that `x0` guides, for which `beta` is the noise variance.
+            The others run ADMM: `tv`, `wavelet`, `llr`, or any `sigpy.prox.Prox` on A's input.
         tol: Stop when the residual of the optimality conditions is this fraction of A^H y.
         weights: Non-negative, and they broadcast to `y`. For example, 1 / noise variance.
         x0: The initial guess. The default is zero.
@@ -146,23 +147,19 @@ class SenseRecon(PenalisedLeastSquares):
            [0., 1.]])
     """
 
-    def _unknowns(
-        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
-    ) -> Unknowns:
+    def _unknowns(self, A: Linop, prior: str | Prox, axes: Sequence[int] | None) -> Unknowns:
         axes = as_axes(axes, len(A.ishape))
         others = tuple(axis for axis in range(len(A.ishape)) if axis not in axes)
-        return _unchanged(A, beta, axes, others if prior == "llr" else ())
+        return _unchanged(A, axes, others if prior == "llr" else ())
 
 
 class LowRankRecon(PenalisedLeastSquares):
     """Minimise 1/2 |sqrt(weights) (A U - y)|^2 + beta R for a `LowRank` A.
 
     It takes the arguments of `SenseRecon`. A named prior acts on the series x = A.expand(U):
-    `roughness` is 1/2 sum_r |C x_r|^2, and the others couple the repetitions. A Prox acts on U.
+    `roughness` is 1/2 sum_r |C x_r|^2, `adaptive` weighs each column of the basis apart, and the
+    others couple the repetitions. A Prox acts on U.
     `y` and `weights` may be lists, with an array for each repetition. `run()` returns U.
-
-    For `roughness`, `beta` may hold a weight for each column of the basis. The penalty is then
-    sum_l beta[l]/2 |basis[:, l]|^2 |C U_l|^2: the same, for equal weights and orthogonal columns.
 
     >>> import numpy as np, opkit
     >>> M = opkit.LowRank([opkit.Sense(np.ones((1, 2, 2)))] * 3, basis=[[1], [2], [3]])
@@ -171,30 +168,25 @@ class LowRankRecon(PenalisedLeastSquares):
     array([1., 2., 3.])
     """
 
-    def _unknowns(
-        self, A: Linop, beta: Array, prior: str | Prox, axes: Sequence[int] | None
-    ) -> Unknowns:
+    def _unknowns(self, A: Linop, prior: str | Prox, axes: Sequence[int] | None) -> Unknowns:
         if not isinstance(A, LowRank):
             raise InputError(f"the operator is {A.repr_str}, expected a LowRank")
         image, basis = A.ishape[1:], A.temporal.basis.host.astype(complex)
         axes = tuple(1 + axis for axis in as_axes(axes, len(image)))
         if isinstance(prior, Prox):
-            return _unchanged(A, beta, axes, (0,))
+            return _unchanged(A, axes, (0,))
         # The solver runs on an orthonormal basis of the same span. There it converges however
         # skewed the given one is, and the prior of the coefficients is that of the series.
         with threads.serial_blas():
             span = scipy.linalg.orth(basis)
             if not span.size:
                 raise InputError("basis is all zero")
-            if prior == "roughness" and (isinstance(beta, list | tuple) or np.ndim(beta)):
-                span, beta = _decoupled(span, basis, beta)
-                beta = beta.reshape(-1, *[1] * len(image))
-            else:
-                beta = _one_weight(beta)
+            if span.shape == basis.shape:  # in the columns' own order, as `adaptive` wants them
+                span = np.linalg.qr(basis).Q
             change = span.T @ basis.conj()
             inverse = np.linalg.pinv(change)
         model = LowRank(A.frames, span)
-        return Unknowns(model, beta, axes, (0,), Mixing(image, change), Mixing(image, inverse))
+        return Unknowns(model, axes, (0,), Mixing(image, change), Mixing(image, inverse))
 
     def _data(self, A: Linop, y: Array) -> Array:
         if isinstance(y, list | tuple):
@@ -213,50 +205,34 @@ def _solver(
     equations: NormalEquations,
     unknowns: Unknowns,
     prior: str | Prox,
+    beta: float,
     x0: Array,
     max_iter: int,
     tol: float,
 ) -> sp.alg.Alg:
-    shape, beta = unknowns.model.ishape, unknowns.beta / equations.gain
+    shape, beta = unknowns.model.ishape, beta / equations.gain
     if isinstance(prior, Prox):
         check_shape("prior", prior.shape, shape, "the operator's input")
         split = Prior(sp.linop.Identity(shape), Rescaled(prior, equations))
-        return ADMM(equations, split, float(beta), x0, max_iter, tol)
+        return ADMM(equations, split, beta, x0, max_iter, tol)
     if prior in PRIORS:
         split = PRIORS[prior](shape, unknowns.axes, unknowns.frames)
         if beta:  # these are norms, so they scale as x does
-            return ADMM(equations, split, float(beta) / equations.unit, x0, max_iter, tol)
-    C, strength = Roughness(shape, unknowns.axes), Constant(np.asarray(beta))
+            return ADMM(equations, split, beta / equations.unit, x0, max_iter, tol)
+    if not beta:
+        return ConjugateGradient(equations.normal, equations.b, x0, max_iter, tol)
+    if prior == "adaptive":
+        variance = beta / equations.unit / equations.unit
+        penalty = AdaptivePenalty(x0, unknowns.axes, variance, equations.mean_eigenvalue())
+    else:
+        penalty = beta * Roughness(shape, unknowns.axes).N
 
     def system(x: Array) -> Array:
-        return equations.normal(x) + strength.like(x) * C.N(x)
+        return equations.normal(x) + penalty(x)
 
-    equaliser = Equaliser(C, beta, equations.mean_eigenvalue()) if np.ptp(beta) else None
-    matrix = system if beta.any() else equations.normal
-    return ConjugateGradient(matrix, equations.b, x0, max_iter, tol, equaliser)
+    return ConjugateGradient(system, equations.b, x0, max_iter, tol)
 
 
-def _unchanged(A: Linop, beta: Array, axes: Shape, frames: Shape) -> Unknowns:
+def _unchanged(A: Linop, axes: Shape, frames: Shape) -> Unknowns:
     same = sp.linop.Identity(A.ishape)
-    return Unknowns(A, _one_weight(beta), axes, frames, same, same)
-
-
-def _one_weight(beta: Array) -> Array:
-    check_number("beta", beta, high=MAX_BETA)
-    return np.array(float(beta))
-
-
-def _decoupled(span: Array, basis: Array, beta: Array) -> tuple[Array, Array]:
-    """The orthonormal basis of `span` whose columns `beta` penalises apart, and their weights."""
-    beta = sp.to_device(as_finite("beta", beta, real=True)).astype(float)
-    check_shape("beta", beta.shape, basis.shape[1:], "(rank,)")
-    for column, weight in enumerate(beta.tolist()):
-        check_number(f"beta[{column}]", weight, high=MAX_BETA)
-    if span.shape != basis.shape:
-        raise InputError(
-            f"basis has rank {span.shape[1]}, expected {len(beta)} independent columns "
-            "for a beta that weights each"
-        )
-    to_columns = np.linalg.pinv(basis / np.linalg.norm(basis, axis=0)) @ span
-    _, roots, rotation = np.linalg.svd(np.sqrt(beta)[:, None] * to_columns)
-    return span @ rotation.conj().T, roots**2
+    return Unknowns(A, axes, frames, same, same)

@@ -47,6 +47,14 @@ class UndecimatedHaar(Operator):
             details = [share * inside] * (2 ** len(axes) - 1) + details
         return np.stack(np.broadcast_arrays(0 * inside, *details))
 
+    def shares(self) -> Array:
+        """(band,): the fraction of white noise's energy that each holds."""
+        share, details = 1.0, []
+        for _, axes in self.levels:
+            share /= 2 ** len(axes)
+            details += [share] * (2 ** len(axes) - 1)
+        return np.array([share, *reversed(details)])
+
     def _apply(self, x: Array) -> Array:
         xp = namespace(x)
         bands = xp.empty(self.oshape, x.dtype)

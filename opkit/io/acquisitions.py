@@ -1,111 +1,160 @@
-"""The table of readouts in an ISMRMRD file: which hold image data, and their samples."""
+"""The table of readouts in an ISMRMRD file: what each is for, and its samples."""
+
+from typing import NamedTuple
 
 import h5py
-import ismrmrd
 import numpy as np
 
-from opkit.arrays import Array, as_finite
+from opkit.arrays import Array
 from opkit.checks import InputError
-from opkit.io.header import LIMITS
 
 SCAN_BYTES = 2**25  # read at a time while indexing
-NOT_IMAGE_DATA = (
-    ismrmrd.ACQ_IS_NOISE_MEASUREMENT,
-    ismrmrd.ACQ_IS_NAVIGATION_DATA,
-    ismrmrd.ACQ_IS_PHASECORR_DATA,
-    ismrmrd.ACQ_IS_HPFEEDBACK_DATA,
-    ismrmrd.ACQ_IS_DUMMYSCAN_DATA,
-    ismrmrd.ACQ_IS_RTFEEDBACK_DATA,
-    ismrmrd.ACQ_IS_SURFACECOILCORRECTIONSCAN_DATA,
-    ismrmrd.ACQ_IS_PHASE_STABILIZATION_REFERENCE,
-    ismrmrd.ACQ_IS_PHASE_STABILIZATION,
-)
+
+# ISMRMRD's flags, as bit numbers from 1.
+CALIBRATION, CALIBRATION_AND_IMAGING, REVERSE = 20, 21, 22
+KINDS = {
+    "noise": (19,),
+    "dummy": (27,),
+    "navigator": (23,),
+    "phase correction": (24,),
+    "feedback or correction": (26, 28, 29, 30, 31),
+}
+"""Readouts that are no part of an image. The first kind that matches is the readout's."""
+COMPRESSED = (53, 54, 55, 56)
+
 ORDER = [
     "slice",
     "average",
     "contrast",
     "phase",
+    "set",
     "repetition",
     "kspace_encode_step_2",
     "kspace_encode_step_1",
     "segment",
 ]
+HEAD_FIELDS = {
+    *("flags", "idx", "number_of_samples", "active_channels", "trajectory_dimensions"),
+    *("discard_pre", "discard_post", "center_sample", "sample_time_us", "encoding_space_ref"),
+    *("position", "read_dir", "phase_dir", "slice_dir"),
+}
+
+
+class Readouts(NamedTuple):
+    """Readouts of one length, without their discarded samples."""
+
+    data: Array  # (coil, readout, sample)
+    trajectory: Array  # (readout, sample, column)
 
 
 class Acquisitions:
-    """The image readouts, sorted by their counters. Only their headers stay in memory."""
+    """Only the headers stay in memory.
 
-    def __init__(self, dataset: h5py.Dataset, counts: dict[str, int]) -> None:
+    Attributes:
+        heads: By row of the file.
+        rows: By kind: those of `KINDS`, `image`, `calibration` and `other encoding`, each sorted
+            by its counters. A readout may be both image and calibration data.
+    """
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
         self.dataset = dataset
-        heads = _read_heads(dataset)
-        rows = np.flatnonzero(_is_image_data(heads))
-        if not rows.size:
-            raise InputError("the file holds no image readouts")
-        self.rows = rows[np.lexsort([heads["idx"][name][rows] for name in reversed(ORDER)])]
-        self.heads = heads[self.rows]
+        self.heads = _read_heads(dataset)
         self.counters = self.heads["idx"]
-        self.counts = {name: self._count(name, counts.get(name)) for name in LIMITS}
-        self.coils = _common("coil counts", self.heads["active_channels"])
-        self.columns = _common("trajectory widths", self.heads["trajectory_dimensions"])
-        _common("set counters", self.counters["set"])
-        repeated = np.flatnonzero(self.counters[ORDER][1:] == self.counters[ORDER][:-1])
-        if repeated.size:
-            first, second = self.rows[repeated[0] : repeated[0] + 2]
+        order = np.lexsort([self.counters[name] for name in reversed(ORDER)])
+        self.rows = {kind: order[chosen[order]] for kind, chosen in self._classify().items()}
+        images = self.heads[self.rows["image"]]
+        if not images.size:
+            raise InputError("the file holds no image readouts")
+        if flagged(images, *COMPRESSED).any():
+            raise InputError("the file's readouts are compressed: convert it without compression")
+        self.coils = common("coil counts", images["active_channels"])
+        self.columns = common("trajectory widths", images["trajectory_dimensions"])
+        self._check_distinct(self.rows["image"])
+
+    def lengths(self, rows: Array) -> Array:
+        """The samples that each readout keeps."""
+        heads = self.heads[rows]
+        return heads["number_of_samples"].astype(int) - heads["discard_pre"] - heads["discard_post"]
+
+    def select(self, rows: Array, **counters: int) -> Array:
+        """Those of `rows` that have these counters."""
+        for name, value in counters.items():
+            rows = rows[self.counters[name][rows] == value]
+        return rows
+
+    def read(self, rows: Array) -> Readouts:
+        common("lengths within one repetition", self.lengths(rows))
+        common("trajectory widths", self.heads["trajectory_dimensions"][rows])
+        first, last = rows.min(), rows.max()
+        if last - first < 2 * len(rows):  # HDF5 is slow to select rows one by one
+            records = self.dataset[first : last + 1][rows - first]
+        else:
+            records = self.dataset[np.sort(rows)][np.argsort(np.argsort(rows))]
+        data, trajectory = map(np.stack, zip(*map(_samples, rows, records), strict=True))
+        for name, values in ("data", data), ("trajectory", trajectory):
+            if (bad := ~np.isfinite(values).all(axis=(1, 2))).any():
+                raise InputError(
+                    f"the {name} of readout {rows[bad][0]} holds NaN or infinite values"
+                )
+        return Readouts(np.ascontiguousarray(data.swapaxes(0, 1)), trajectory)
+
+    def _classify(self) -> dict[str, Array]:
+        kinds, left = {}, np.ones(len(self.heads), bool)
+        for kind, flags in KINDS.items():
+            kinds[kind] = left & flagged(self.heads, *flags)
+            left &= ~kinds[kind]
+        both = flagged(self.heads, CALIBRATION_AND_IMAGING)
+        kinds["calibration"] = left & (both | flagged(self.heads, CALIBRATION))
+        left &= both | ~kinds["calibration"]
+        first_space = self.heads["encoding_space_ref"] == 0
+        return {"image": left & first_space, **kinds, "other encoding": left & ~first_space}
+
+    def _check_distinct(self, rows: Array) -> None:
+        counters = self.counters[rows][ORDER]
+        if (repeated := np.flatnonzero(counters[1:] == counters[:-1])).size:
+            first, second = rows[repeated[0] : repeated[0] + 2]
             raise InputError(f"readouts {first} and {second} have the same counters")
 
-    def read(self, chosen: Array) -> tuple[Array, Array]:
-        """Data (coil, readout, sample) and trajectory (readout, sample, column) of `chosen`."""
-        rows = self.rows[chosen]
-        records = self.dataset[np.sort(rows)][np.argsort(np.argsort(rows))]
-        data, trajectory = zip(*map(self._samples, rows, records), strict=True)
-        _common("lengths within one repetition", np.array([len(part) for part in trajectory]))
-        return np.stack(data, axis=1), np.stack(trajectory)
 
-    def _samples(self, row: int, record: Array) -> tuple[Array, Array]:
-        head, samples = record["head"], int(record["head"]["number_of_samples"])
-        for field, per_sample in ("data", 2 * self.coils), ("traj", self.columns):
-            if record[field].size != samples * per_sample:
-                raise InputError(
-                    f"readout {row} holds {record[field].size} numbers in its {field}, "
-                    f"but its header says {samples * per_sample}"
-                )
-        kept = slice(int(head["discard_pre"]), max(0, samples - int(head["discard_post"])))
-        data = record["data"].astype(np.float32, copy=False).view(np.complex64)
-        trajectory = record["traj"].reshape(samples, self.columns)
-        return (
-            as_finite(f"the data of readout {row}", data.reshape(self.coils, samples)[:, kept]),
-            as_finite(f"the trajectory of readout {row}", trajectory[kept]),
-        )
+def flagged(heads: Array, *flags: int) -> Array:
+    return heads["flags"].astype(np.uint64) & sum(1 << (flag - 1) for flag in flags) != 0
 
-    def _count(self, counter: str, limit: int | None) -> int:
-        highest = int(self.counters[counter].max())
-        if limit is not None and highest >= limit:
-            raise InputError(
-                f"a readout has {counter} {highest}, but the header's maximum is {limit - 1}"
-            )
-        return limit or highest + 1
+
+def common(what: str, values: Array) -> int:
+    distinct = np.unique(values)
+    if len(distinct) > 1:
+        raise InputError(f"readouts have different {what}: {distinct[0]} and {distinct[-1]}")
+    return int(distinct[0])
 
 
 def _read_heads(dataset: h5py.Dataset) -> Array:
+    if dataset.ndim != 1:
+        raise InputError(f"{dataset.name} has shape {dataset.shape}, expected a list of readouts")
+    head, file_bytes = dataset.dtype["head"], dataset.file.id.get_filesize()
+    if not set(head.names or ()) >= HEAD_FIELDS or not set(head["idx"].names or ()) >= set(ORDER):
+        raise InputError(f"the readouts in {dataset.name} lack fields of ISMRMRD's header")
+    if len(dataset) > file_bytes:
+        raise InputError(f"{dataset.name} claims {len(dataset)} readouts, more than the file holds")
     # Asked for the headers alone, HDF5 reads every readout's samples anyway and never frees them.
-    heads = np.empty(len(dataset), dataset.dtype["head"])
-    step = max(1, SCAN_BYTES * len(dataset) // dataset.file.id.get_filesize())
+    heads = np.empty(len(dataset), head)
+    step = max(1, SCAN_BYTES * len(dataset) // file_bytes)
     for start in range(0, len(dataset), step):
         heads[start : start + step] = dataset[start : start + step]["head"]
     return heads
 
 
-def _is_image_data(heads: Array) -> Array:
-    def flagged(*flags: int) -> Array:
-        return heads["flags"] & sum(1 << (flag - 1) for flag in flags) != 0
-
-    calibration = flagged(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
-    calibration &= ~flagged(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
-    return ~flagged(*NOT_IMAGE_DATA) & ~calibration & (heads["encoding_space_ref"] == 0)
-
-
-def _common(what: str, values: Array) -> int:
-    distinct = np.unique(values)
-    if len(distinct) > 1:
-        raise InputError(f"readouts have different {what}: {distinct[0]} and {distinct[-1]}")
-    return int(distinct[0])
+def _samples(row: int, record: Array) -> tuple[Array, Array]:
+    head = record["head"]
+    samples, coils = int(head["number_of_samples"]), int(head["active_channels"])
+    columns = int(head["trajectory_dimensions"])
+    for field, per_sample in ("data", 2 * coils), ("traj", columns):
+        if record[field].size != samples * per_sample:
+            raise InputError(
+                f"readout {row} holds {record[field].size} numbers in its {field}, "
+                f"but its header says {samples * per_sample}"
+            )
+    kept = slice(int(head["discard_pre"]), samples - int(head["discard_post"]))
+    if kept.start >= kept.stop or not coils:
+        raise InputError(f"readout {row} has no samples to keep")
+    data = record["data"].astype(np.float32, copy=False).view(np.complex64)
+    return data.reshape(coils, samples)[:, kept], record["traj"].reshape(samples, columns)[kept]

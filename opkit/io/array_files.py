@@ -48,6 +48,12 @@ def read_array(path: str | PathLike[str]) -> Array:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
+def is_array_file(path: Path) -> bool:
+    """By its name, which for BART's pair of files may be bare."""
+    named = path.name.lower().endswith(tuple(READERS))
+    return named or (not path.exists() and _cfl_pair(f"{path}.cfl")[0].exists())
+
+
 def write_cfl(path: str | PathLike[str], array: Array) -> None:
     """Write NAME.cfl and NAME.hdr, with the axes of `array` as BART's dimensions."""
     array = np.atleast_1d(as_finite("array", array))

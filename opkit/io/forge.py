@@ -1,23 +1,20 @@
-"""The input file of FORGE's `oscillateRecon`, read one problem at a time."""
+"""The input file of FORGE's `oscillateRecon`: ISMRMRD, with prepared arrays beside the readouts."""
 
-import contextlib
-from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
-from typing import Self
+from dataclasses import replace
 
 import h5py
 import numpy as np
 
 from opkit.arrays import Array
 from opkit.checks import InputError
-from opkit.io.acquisitions import Acquisitions
-from opkit.io.hdf5 import FlatArray, open_hdf5
-from opkit.io.header import parse_header
-from opkit.io.nifti import scanner_affine
-from opkit.io.problem import Problem, ProblemKey, Repetition
+from opkit.io.acquisitions import common
+from opkit.io.hdf5 import FlatArray
+from opkit.io.header import Space
+from opkit.io.ismrmrd_file import IsmrmrdFile
+from opkit.io.problem import Problem, ProblemKey
+from opkit.io.scan import Matrix
 
-KEY_COUNTERS = ["slice", "average", "contrast", "phase"]
+ARRAYS = {"SENSEMap": "maps", "FieldMap": "field_hz", "PhaseMaps": "shot_phase", "v": "basis"}
 PHASE_MAP_COUNTERS = {
     "rep": "repetition",
     "echo": "contrast",
@@ -27,138 +24,89 @@ PHASE_MAP_COUNTERS = {
     "partition": "kspace_encode_step_2",
     "shot": "kspace_encode_step_1",
 }
-COORD_COLUMNS = {2: [0, 1], 3: [2, 0, 1]}  # the file has kx, ky, kz; images are (z, x, y)
-TIME_COLUMN = 3
-MIN_REACH = 1 / 6  # of the matrix size, where full resolution is 1 / 2
 
 
-class ForgeFile(contextlib.AbstractContextManager["ForgeFile"]):
-    """An open scan. Its structure is checked at once, and its values as they are read.
+class ForgeFile(IsmrmrdFile):
+    """Any ISMRMRD file, with whichever of `SENSEMap`, `FieldMap`, `PhaseMaps` and `v` it holds.
 
-    Args:
-        path: An ISMRMRD file with `SENSEMap` and, optionally, `FieldMap`, `PhaseMaps` and `v`.
-        matrix: Sizes along x, y and z that override the header's. None keeps one.
-        shots: If given, a file with another number of shots in a partition is refused.
-
-    Attributes:
-        problems: The keys of the problems that have readouts.
-        shape: That of one image.
+    Counters index those arrays, so a file that has any keeps its counters as they are.
     """
 
-    def __init__(
-        self,
-        path: str | PathLike[str],
-        matrix: Sequence[int | None] = (None, None, None),
-        shots: int | None = None,
-    ) -> None:
-        self.path = Path(path)
-        with contextlib.ExitStack() as stack:
-            self._file = stack.enter_context(open_hdf5(self.path, "an ISMRMRD file"))
-            self._index(matrix)
-            found = self._readouts.counts["kspace_encode_step_1"]
-            if shots not in (None, found):
-                raise InputError(f"the shot count given is {shots}, but the file has {found}")
-            stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    @property
-    def repetitions(self) -> int:
-        return self._readouts.counts["repetition"]
-
-    def basis(self) -> Array:
-        """`v`, as (rep, column)."""
-        v = self._required("v", "the temporal basis")
+    def basis(self) -> Array | None:
+        if "v" not in self._arrays:
+            return None
+        v = self._arrays["v"]
         columns = int(np.clip(v.size // self.repetitions, 1, self.repetitions))
         return FlatArray(v, {"column": columns, "rep": self.repetitions}).read().T
 
     def read(self, key: ProblemKey) -> Problem:
-        chosen = self._chosen[key]
-        reps = self._readouts.counters["repetition"][chosen]
-        repetitions = {int(r): self._repetition(chosen[reps == r]) for r in np.unique(reps)}
-        self._check_reach([repetition.coord for repetition in repetitions.values()])
-        field_hz = None
+        problem = super().read(key)
+        if self._maps:
+            problem = replace(problem, maps=self._maps.read(key.slice).reshape(-1, *self.shape))
         if self._field_map:
-            field_hz = self._field_map.read(key.slice).reshape(self.shape) / (2 * np.pi)
-        return Problem(self._maps.read(key.slice).reshape(-1, *self.shape), field_hz, repetitions)
+            field = self._field_map.read(key.slice).reshape(self.shape)
+            problem = replace(problem, field_hz=field / (2 * np.pi))
+        for rep, rows in self._by_repetition(self._rows[key]).items() if self._phase_maps else ():
+            phases = self._shot_phases(rows)
+            problem.repetitions[rep] = replace(problem.repetitions[rep], shot_phase=phases)
+        return problem
 
-    def affine(self, key: ProblemKey) -> Array:
-        """NIfTI's affine for that problem's images."""
-        head = self._readouts.heads[self._chosen[key][0]]
-        return scanner_affine(head, self._matrix, self._fov_mm)
+    def details(self) -> dict[str, str]:
+        return super().details() | {"FORGE's arrays": ", ".join(self._arrays) or "none"}
 
-    def _index(self, matrix: Sequence[int | None]) -> None:
-        xml, data = self._dataset("xml"), self._dataset("data")
-        if xml is None or data is None or data.dtype.names != ("head", "traj", "data"):
-            raise InputError(
-                f"{self.path} is not an ISMRMRD file: it lacks /dataset/xml or /dataset/data"
-            )
-        if data.ndim != 1:
-            raise InputError(f"/dataset/data has shape {data.shape}, expected a list of readouts")
-        header = parse_header(xml)
-        self._fov_mm = header.fov_mm
-        self._matrix = [given or size for given, size in zip(matrix, header.matrix, strict=True)]
-        x, y, z = self._matrix
-        self.shape = (x, y) if z == 1 else (z, x, y)
+    def _index(self, matrix: Matrix) -> None:
+        found = {name: self._group.get(name) for name in ARRAYS}
+        self._arrays = {
+            name: array
+            for name, array in found.items()
+            if isinstance(array, h5py.Dataset) and array.size
+        }
+        self.holds = frozenset(ARRAYS[name] for name in self._arrays)
+        super()._index(matrix)
 
-        readouts = self._readouts = Acquisitions(data, header.counts)
-        keys, starts = np.unique(readouts.counters[KEY_COUNTERS], return_index=True)
-        self.problems = [ProblemKey(*key) for key in keys.tolist()]
-        groups = np.split(np.arange(len(readouts.rows)), starts[1:])
-        self._chosen = dict(zip(self.problems, groups, strict=True))
-
-        slices, image = {"slice": readouts.counts["slice"]}, {"z": z, "x": x, "y": y}
-        shots = {axis: readouts.counts[name] for axis, name in PHASE_MAP_COUNTERS.items()}
-        maps = self._required("SENSEMap", "the coil maps")
-        self._maps = FlatArray(maps, {**slices, "coil": readouts.coils, **image})
-        self._field_map = self._optional_real("FieldMap", slices | image)
-        self._phase_maps = self._optional_real("PhaseMaps", shots | image)
-        if not len(self.shape) <= readouts.columns <= 4:
-            raise InputError(
-                f"the trajectory has {readouts.columns} columns, expected kx, ky, kz, t"
-            )
-
-    def _repetition(self, chosen: Array) -> Repetition:
-        kspace, trajectory = self._readouts.read(chosen)
-        times = shot_phase = None
-        if trajectory[..., TIME_COLUMN:].any():
-            times = trajectory[..., TIME_COLUMN]
-            times = times[0] if (times == times[0]).all() else times
+        image = dict(zip("zxy", (1, *self.shape)[-3:], strict=True))
+        slices = {"slice": self._count("slice")}
+        shots = {axis: self._count(name) for axis, name in PHASE_MAP_COUNTERS.items()}
+        self._maps = self._flat("SENSEMap", {**slices, "coil": self.coils, **image}, real=False)
+        self._field_map = self._flat("FieldMap", slices | image, real=True)
+        self._phase_maps = self._flat("PhaseMaps", shots | image, real=True)
         if self._phase_maps:
-            counters = self._readouts.counters[chosen][list(PHASE_MAP_COUNTERS.values())]
-            *outer, partition, shot = np.array(counters.tolist()).T
-            block = self._phase_maps.read(*(counter[0] for counter in outer))
-            phases = block[partition, shot].reshape(-1, *self.shape)
-            shot_phase = phases if phases.any() else None
-        coord = trajectory[..., COORD_COLUMNS[len(self.shape)]]
-        return Repetition(kspace, coord, times, shot_phase)
+            common("set counters", self._readouts.counters["set"][self._readouts.rows["image"]])
 
-    def _check_reach(self, coords: list[Array]) -> None:
-        *kz, kx, ky = np.max([np.abs(coord).max(axis=(0, 1)) for coord in coords], axis=0)
-        reaches = {"kx and ky": (max(kx, ky), min(self.shape[-2:]))}
-        if kz:
-            reaches["kz"] = kz[0], self.shape[0]
-        for axes, (reach, size) in reaches.items():
-            if reach < MIN_REACH * size:
-                raise InputError(
-                    f"the trajectory reaches only {reach:.4g} in {axes} for a matrix size of "
-                    f"{size}, expected cycles/FOV (up to {size / 2:g})"
-                )
+    def _flat(self, name: str, axes: dict[str, int], *, real: bool) -> FlatArray | None:
+        return FlatArray(self._arrays[name], axes, real=real) if name in self._arrays else None
 
-    def _dataset(self, name: str) -> h5py.Dataset | None:
-        found = self._file.get(f"dataset/{name}")
-        return found if isinstance(found, h5py.Dataset) and found.size else None
+    def _shot_phases(self, rows: Array) -> Array | None:
+        assert self._phase_maps
+        counters = self._readouts.counters[rows][list(PHASE_MAP_COUNTERS.values())]
+        *outer, partition, shot = np.array(counters.tolist()).T
+        block = self._phase_maps.read(*(counter[0] for counter in outer))
+        phases = block[partition, shot].reshape(-1, *self.shape)
+        return phases if phases.any() else None
 
-    def _required(self, name: str, meaning: str) -> h5py.Dataset:
-        dataset = self._dataset(name)
-        if dataset is None:
-            raise InputError(f"{self.path} has no {name} array ({meaning})")
-        return dataset
+    # Prepared maps lie on the encoded matrix, in the axis order of the stored trajectory.
 
-    def _optional_real(self, name: str, axes: dict[str, int]) -> FlatArray | None:
-        dataset = self._dataset(name)
-        return None if dataset is None else FlatArray(dataset, axes, real=True)
+    def _is_cartesian(self) -> bool:
+        return not (self._has_maps and self._readouts.columns) and super()._is_cartesian()
+
+    def _output_space(self) -> Space:
+        prepared = "SENSEMap" in self._arrays and not self.cartesian
+        return self._header.encoded if prepared else super()._output_space()
+
+    @property
+    def _has_maps(self) -> bool:
+        return bool(self._arrays.keys() - {"v"})
+
+    def _origin(self, counter: str) -> int:
+        return 0 if self._arrays and counter != "set" else super()._origin(counter)
+
+    def _count(self, counter: str) -> int:
+        measured, limit = super()._count(counter), self._header.limits.get(counter)
+        if not (self._arrays and limit):
+            return measured
+        if measured > limit.maximum + 1:
+            raise InputError(
+                f"a readout has {counter} {measured - 1}, "
+                f"but the header's maximum is {limit.maximum}"
+            )
+        return limit.maximum + 1

@@ -9,8 +9,8 @@ import numpy as np
 
 from opkit.arrays import Array
 from opkit.checks import InputError
-from opkit.io.forge import COORD_COLUMNS, TIME_COLUMN
-from opkit.io.header import LIMITS, Header, format_header
+from opkit.io.header import LIMITS, Space, format_header
+from opkit.io.ismrmrd_file import COORD_COLUMNS, TIME_COLUMN
 from opkit.io.problem import Problem, Repetition
 
 COMPLEX = np.dtype([("real", "<f8"), ("imag", "<f8")])
@@ -22,13 +22,15 @@ def write_forge(
     slices: Sequence[Problem],
     fov_mm: tuple[float, float, float],
     arrays: Mapping[str, Array],
+    *,
+    maps: bool = True,
 ) -> None:
     """Write `slices` as axial, adjacent slabs, each with a field of view of `fov_mm` (x, y, z).
 
     `arrays` are stored beside them, in C order: pass `{"v": basis.T}` for the temporal basis.
-    The file must not exist yet.
+    `maps=False` leaves the coil maps out. The file must not exist yet.
     """
-    *depth, x, y = shape = slices[0].maps.shape[1:]
+    *depth, x, y = shape = slices[0].shape
     readouts = [
         (index, rep, repetition)
         for index, problem in enumerate(slices)
@@ -36,7 +38,9 @@ def write_forge(
     ]
     records = np.concatenate([_records(*readout, fov_mm[2]) for readout in readouts])
     counts = {name: int(records["head"]["idx"][name].max()) + 1 for name in LIMITS}
-    contents = {"SENSEMap": np.stack([problem.maps for problem in slices]), **arrays}
+    contents = dict(arrays)
+    if maps:
+        contents["SENSEMap"] = np.stack([problem.maps for problem in slices])
     if any(problem.field_hz is not None for problem in slices):
         fields = [np.zeros(shape) if p.field_hz is None else p.field_hz for p in slices]
         contents["FieldMap"] = 2 * np.pi * np.stack(fields)
@@ -47,7 +51,7 @@ def write_forge(
             if repetition.shot_phase is not None:
                 phases[rep, index, : len(repetition.shot_phase)] = repetition.shot_phase
 
-    xml = format_header(Header((x, y, *(depth or [1])), fov_mm, counts))
+    xml = format_header(Space((x, y, *(depth or [1])), fov_mm), counts)
     with h5py.File(path, "x") as file:
         group = file.create_group("dataset")
         group.create_dataset("xml", data=[xml], dtype=h5py.string_dtype("ascii"))
@@ -63,6 +67,8 @@ def _records(index: int, rep: int, repetition: Repetition, thickness_mm: float) 
     coils, shots, samples = repetition.kspace.shape
     if samples > MAX_SAMPLES:
         raise InputError(f"a readout has {samples} samples; ISMRMRD holds at most {MAX_SAMPLES}")
+    if repetition.coord is None:
+        raise InputError("a repetition has no coord, which FORGE's format needs")
     trajectory = np.zeros((shots, samples, 4), np.float32)
     trajectory[..., COORD_COLUMNS[repetition.coord.shape[-1]]] = repetition.coord
     if repetition.times is not None:

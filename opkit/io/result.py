@@ -14,7 +14,7 @@ from opkit.checks import InputError
 from opkit.io.hdf5 import open_hdf5
 
 FORMAT = "opkit-result"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,16 @@ class Solve:
     segments: int  # the most in any repetition; 0 if nothing was segmented
     segmentation_error: float  # the largest in any repetition
     U: Array | None = None  # (rank, *image), for a low-rank reconstruction
+    basis: Array | None = None  # (rep, rank), likewise
+    beta: float = 0.0  # the weight used, at FORGE's scale
 
 
 @dataclass(frozen=True)
 class Result:
     settings: dict[str, Any]
-    basis: Array | None  # (rep, rank), for a low-rank reconstruction
+    basis: Array | None  # (rep, rank), if all low-rank problems share one
     solves: dict[str, Solve]  # by the label in the images' names
+    estimates: dict[int, dict[str, Array]]  # by slice: `maps` and `field_hz`, if estimated
 
 
 def start_result(path: Path, settings: dict[str, Any], basis: Array | None) -> None:
@@ -48,8 +51,18 @@ def add_solve(path: Path, label: str, solve: Solve) -> None:
         group = file["solves"].create_group(label)
         group.attrs.update(segments=solve.segments, segmentation_error=solve.segmentation_error)
         group["residuals"] = solve.residuals
+        group.attrs["beta"] = solve.beta
         if solve.U is not None:
-            group["U"] = solve.U
+            group.update(U=solve.U, basis=solve.basis)
+
+
+def add_estimates(path: Path, index: int, estimates: dict[str, Array]) -> None:
+    """Those of slice `index`, unless they are there already."""
+    if not estimates:
+        return
+    with h5py.File(path, "r+") as file:
+        group = file.require_group(f"estimates/{index}")
+        group.update({name: array for name, array in estimates.items() if name not in group})
 
 
 def load_result(path: str | PathLike[str]) -> Result:
@@ -62,17 +75,25 @@ def load_result(path: str | PathLike[str]) -> Result:
                 f"{path} has format version {file.attrs['version']}, but this opkit reads "
                 f"up to {VERSION}: upgrade it"
             )
+        settings, basis = json.loads(file.attrs["settings"]), _optional(file, "basis")
+        # Version 1 has one basis and one beta for all problems.
         solves = {
             label: Solve(
                 residuals=group["residuals"][()],
                 segments=int(group.attrs["segments"]),
                 segmentation_error=float(group.attrs["segmentation_error"]),
                 U=_optional(group, "U"),
+                basis=_optional(group, "basis", basis),
+                beta=float(group.attrs.get("beta", settings.get("beta", 0))),
             )
             for label, group in file["solves"].items()
         }
-        return Result(json.loads(file.attrs["settings"]), _optional(file, "basis"), solves)
+        estimates = {
+            int(index): {name: array[()] for name, array in group.items()}
+            for index, group in file.get("estimates", {}).items()
+        }
+        return Result(settings, basis, solves, estimates)
 
 
-def _optional(group: h5py.Group, name: str) -> Array | None:
-    return group[name][()] if name in group else None
+def _optional(group: h5py.Group, name: str, default: Array = None) -> Array | None:
+    return group[name][()] if name in group else default

@@ -96,10 +96,9 @@ class KSpaceVolume:
             return contents["mask"][()] if "mask" in contents else None
 
     def header(self) -> Header | None:
-        """With the matrix and field of view of the image, not of the encoding."""
         with self._open() as contents:
             xml = contents.get("ismrmrd_header")
-            return None if xml is None else parse_header(xml, "reconSpace")
+            return None if xml is None else parse_header(xml)
 
     def attribute(self, name: str) -> str:
         with self._open() as contents:

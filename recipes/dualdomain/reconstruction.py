@@ -40,8 +40,9 @@ def reconstruct(
     given = target.mask() if mask is None else read_array(mask)
     voxel_mm, header = np.ones(3), target.header()
     if header:
-        shape = np.minimum(shape, header.matrix[:2]).tolist()  # drops readout oversampling
-        voxel_mm = np.divide(header.fov_mm, header.matrix)
+        matrix, fov_mm = header.recon if all(header.recon.matrix) else header.encoded
+        shape = np.minimum(shape, matrix[:2]).tolist()  # drops readout oversampling
+        voxel_mm = np.divide(fov_mm, matrix)
         voxel_mm[2] = header.slice_spacing_mm or voxel_mm[2]
 
     with staged(Path(output), NAMES, overwrite=overwrite) as scratch:

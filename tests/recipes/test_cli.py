@@ -40,18 +40,21 @@ def test_a_reconstruction_does_not_import_torch(scan, tmp_path):
 )
 def test_forges_flags(run, scan, flags):
     assert run(f"lowrank {flags}")[0] == 0
-    assert load_result("out/lowrank.h5").settings == {
-        "rank": 2,
-        "beta": 0.5,
-        "penalty_dims": 2,
-        "iterations": 7,
-        "segments": 6,
-        "method": "minmax",
-        "transform": "NUFFT",
-        "matrix": [7, 10, 1],
-        "shots": 2,
-        "tol": 1e-3,
-    }
+    assert (
+        load_result("out/lowrank.h5").settings.items()
+        >= {
+            "rank": 2,
+            "beta": 0.5,
+            "penalty_dims": 2,
+            "iterations": 7,
+            "segments": 6,
+            "method": "minmax",
+            "transform": "NUFFT",
+            "matrix": [7, 10, 1],
+            "shots": 2,
+            "tol": 1e-3,
+        }.items()
+    )
 
 
 def test_simulated_data_are_the_direct_sum_of_the_stored_truth(run):
@@ -135,8 +138,6 @@ def nan_in_the_last_slice(records):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("SENSEMap", lambda _: None, "has no SENSEMap array"),
-        ("v", lambda _: None, "has no v array"),
         ("v", lambda v: v.ravel()[1:], "v holds 7 values"),
         ("v", lambda _: np.eye(6), "v holds 36 values, expected 16"),
         ("data", lambda records: records[None], "expected a list of readouts"),

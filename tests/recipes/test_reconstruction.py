@@ -39,7 +39,7 @@ def test_both_recipes_recover_every_problem(tmp_path, shape):
     out = tmp_path / "new" / "folder"
     opkit.recipes.lowrank(scan.path, out, progress=False)
     opkit.recipes.sense(scan.path, out, progress=False)
-    assert len(list(out.iterdir())) == 2 + 2 * 4 * (1 + 3)
+    assert len(list(out.iterdir())) == 4 + 2 * 4 * (1 + 3)
     for s, echo in np.ndindex(2, 2):
         truth, end = scan.truth[s, echo], f"Avg0_Echo{echo}_Phase0"
         assert error(read_series(out, f"Slice{s}_{end}"), truth) < 2e-3
@@ -183,6 +183,7 @@ def test_an_unmeasured_repetition(scan, tmp_path, caplog):
 
 def test_memory_does_not_grow_with_the_slice_count(tmp_path, monkeypatch):
     monkeypatch.setattr("opkit.io.acquisitions.SCAN_BYTES", 2**16)
+    monkeypatch.setattr("opkit.report.gallery.TILES", 2)  # its own limit, reached sooner
 
     def peak(slices, name):
         path = tmp_path / name / "scan.h5"

@@ -267,6 +267,7 @@ def test_the_wavelet_transform_is_a_tight_frame_at_any_shape(shape, seed):
     ("arguments", "message"),
     [
         ({"prior": "l1"}, "prior is 'l1', expected one of roughness, tv, wavelet, llr"),
+        ({"prior": "adaptive"}, "needs a first reconstruction as x0"),
         ({"prior": abs}, "prior is <built-in"),
         ({"prior": "llr", "penalty_axes": [1]}, "'llr' for one line of voxels"),
         ({"prior": "tv", "beta": [1.0]}, r"beta is \[1.0\], expected a finite number"),

@@ -64,47 +64,6 @@ def test_a_skewed_basis_converges_like_an_orthonormal_one(rng, skew):
     assert error(*series) < 1e-3
 
 
-@pytest.mark.parametrize("beta", [[0.3, 40, 2], [0, 1e6, 1]])
-@pytest.mark.parametrize(("shape", "axes"), [((7, 10), None), ((3, 6, 5), (0, 2))])
-def test_a_weight_for_each_column_matches_a_dense_solve(rng, shape, axes, beta):
-    models, basis = [random_model(rng, shape) for _ in range(4)], noise(rng, 4, 3) * [1, 3, 0.1]
-    M = opkit.LowRank([opkit.Sense(**model, tol=1e-5) for model in models], basis)
-    y = noise(rng, *M.oshape)
-    U = opkit.LowRankRecon(M, y, beta, 100, penalty_axes=axes, **QUIET).run()
-    roots = np.diag(np.sqrt(beta) * np.linalg.norm(basis, axis=0))
-    matrix = lowrank_matrix([sense_matrix(**model) for model in models], basis)
-    expected = dense_solve(matrix, y, np.kron(roots, difference_matrix(shape, axes)), 1)
-    assert U.dtype == np.complex64
-    assert error(U.ravel(), expected) < 1e-4
-
-
-def test_far_apart_weights_converge_like_the_smallest(rng):
-    frames = [opkit.Sense(**random_model(rng, (15, 22))) for _ in range(4)]
-    M = opkit.LowRank(frames, np.linalg.qr(noise(rng, 4, 4)).Q * [1, 2, 3, 4])
-    y = noise(rng, *M.oshape)
-    betas = 0.5, [0.5] * 4, np.geomspace(0.5, 5e5, 4)
-    scalar, equal, apart = (opkit.LowRankRecon(M, y, beta, 200, **QUIET) for beta in betas)
-    assert error(equal.run(), scalar.run()) < 1e-4
-    apart.run()
-    assert apart.converged
-    assert len(apart.residuals) <= 1.5 * len(scalar.residuals)
-
-
-@pytest.mark.parametrize(
-    ("basis", "beta", "message"),
-    [
-        (np.eye(2), [1, 2, 3], r"beta has shape \(3,\), expected \(2,\)"),
-        (np.eye(2), [1, -2], r"beta\[1\] is -2"),
-        (np.eye(2), [1, np.inf], "beta holds NaN or infinite"),
-        (np.ones((2, 2)), [1, 2], "2 independent columns"),
-    ],
-)
-def test_bad_column_weights_are_named(basis, beta, message):
-    M = opkit.LowRank([opkit.FFT((4,))] * 2, basis)
-    with pytest.raises(opkit.InputError, match=message):
-        opkit.LowRankRecon(M, np.ones((2, 4)), beta)
-
-
 def test_dependent_columns_share_their_image(rng):
     M, U = opkit.LowRank([opkit.FFT((4,))] * 2, [[1, 1], [2, 2]]), np.ones((2, 4))
     assert error(opkit.LowRankRecon(M, M(U), **QUIET).run(), U) < 1e-9

@@ -22,6 +22,7 @@ def test_version_1_opens_whole(version_1):
     solve = result.solves["Slice0_Avg0_Echo0_Phase0"]
     assert (result.settings, result.basis.tolist()) == ({"rank": 1}, [[1j], [2]])
     assert (solve.segments, solve.segmentation_error) == (4, 1e-4)
+    assert (solve.basis.tolist(), solve.beta, result.estimates) == ([[1j], [2]], 0, {})
     assert (solve.U.shape, solve.residuals.tolist()) == ((1, 2, 3), [1, 0.1])
 
 
