@@ -34,7 +34,7 @@ class Options(NamedTuple):
     device: int = -1
     iterations: int | None = None
     rounds: int = 3
-    budget: float = 2.0
+    budget: float = 1.0
 
 
 class OperatorCase:
@@ -56,8 +56,12 @@ class OperatorCase:
             return "CPU only"
         return None if contender.installed else MISSING
 
+    def key(self, name: str) -> str:
+        """Of a contender's stored settings. Those for the CPU would slow it on a GPU."""
+        return f"{self.name} {name}{' cuda' * (self.options.device >= 0)}"
+
     def settings(self, name: str) -> Settings:
-        stored = json.loads(SETTINGS.read_text()).get(f"{self.name} {name}", {})
+        stored = json.loads(SETTINGS.read_text()).get(self.key(name), {})
         return {**CONTENDERS[name].safe_settings(self.work), **stored}
 
     def run(self, name: str, limits: Limits, settings: Settings | None = None) -> Result:

@@ -15,7 +15,7 @@ def tune(case: runner.OperatorCase, name: str) -> None:
         return case.run(name, Limits(case.iterations, TRIAL_SECONDS), settings)
 
     if choices := CONTENDERS[name].choices(case.work):
-        store(f"{case.name} {name}", descend(trial, choices, case.settings(name)))
+        store(case.key(name), descend(trial, choices, case.settings(name)))
 
 
 def descend(trial: Callable[[Settings], Result], choices: Choices, start: Settings) -> Settings:

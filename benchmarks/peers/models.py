@@ -241,18 +241,24 @@ def build(
     inner = threads.available() // workers
     _pools().select(user_api="blas").limit(limits=1)  # its idle threads would spin
     limit = functools.partial(_pools().select(user_api="openmp").limit, limits=inner)
-    coils = len(work.maps)
-    batch = min(batch, math.ceil(coils / workers) if work.basis is None else coils)
+    most = math.ceil(len(work.maps) / workers) if work.basis is None else len(work.maps)
     team = Team(
         library(device.id, inner, **settings),
         ThreadPoolExecutor(workers, initializer=limit).map if workers > 1 else map,
-        [slice(first, min(first + batch, coils)) for first in range(0, coils, batch)],
+        _blocks(len(work.maps), min(batch, most)),
     )
     if work.coord is None:
         return Cartesian(work, team)
-    by_rank = by_rank and work.basis is not None and work.shot_phase is None
-    model = (ByRank if by_rank else ByFrame)(work, team, segment_error)
-    return Toeplitz(model, work, team) if toeplitz else model
+    kind = ByRank if by_rank and work.basis is not None and work.shot_phase is None else ByFrame
+    if not toeplitz:
+        return kind(work, team, segment_error)
+    # Small blocks suit the FFTs of the iterations, but would slow the gridding of A^H y.
+    model = kind(work, team._replace(blocks=_blocks(len(work.maps), most)), segment_error)
+    return Toeplitz(model, work, team)
+
+
+def _blocks(count: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 _pools = functools.cache(threadpoolctl.ThreadpoolController)

@@ -117,7 +117,7 @@ def test_the_peers_solver_converges():
 
 def test_stored_settings_are_among_the_choices():
     for key, stored in json.loads(runner.SETTINGS.read_text()).items():
-        workload, _, name = key.split()
+        workload, _, name, *_ = key.split()
         choices = CONTENDERS[name].choices(WORKLOADS[workload][TINY]())
         taken = [
             option for options in choices for option in options if option.items() <= stored.items()
