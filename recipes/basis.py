@@ -1,5 +1,6 @@
 """Which temporal basis a problem gets, and how many of its columns."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opkit.arrays import Array
+from opkit.calibration.strength import noise_level
 from opkit.calibration.temporal import Spectrum, temporal_basis
 from opkit.checks import InputError, check_count
 from opkit.io.problem import Problem, Repetition
@@ -16,6 +18,8 @@ Rank = int | Literal["auto"] | None
 
 WIDTHS = {2: 48, 3: 24}  # of the centre that is reconstructed, by the number of image axes
 COMMON_SAMPLES_PER_REPETITION = 4
+NOISE_MARGIN = 5  # unfolding amplifies noise
+MODEL_ERROR = 0.05  # of the first singular value: imperfect maps can leave this much
 
 
 def check_rank(given: Array | None, rank: Rank, repetitions: int) -> Rank:
@@ -39,6 +43,8 @@ def estimate_spectrum(
 ) -> tuple[Spectrum, str]:
     """From the best source that every measured repetition has, which it also names."""
     measured = problem.repetitions
+    if problem.is_blank:
+        return Spectrum(np.full((repetitions, 1), repetitions**-0.5), np.zeros(1), 0.0), "no data"
     sources: dict[str, Callable[[], Array | None]] = {
         "the navigators' images": lambda: _centre_images(_of(navigators, problem)),
         "the samples that all repetitions share": lambda: _shared_samples(measured),
@@ -50,11 +56,24 @@ def estimate_spectrum(
             spectrum = temporal_basis(series)
             basis = np.zeros((repetitions, spectrum.basis.shape[1]), complex)
             basis[list(measured)] = spectrum.basis
-            return replace(spectrum, basis=basis), name
+            threshold = min(spectrum.noise_threshold, _surely_signal(spectrum, problem))
+            return Spectrum(basis, spectrum.singular_values, threshold), name
     raise InputError(
         "cannot estimate the temporal basis: there are no navigators, and single repetitions "
         "sample the centre of k-space too sparsely; pass --basis and -L"
     )
+
+
+def _surely_signal(spectrum: Spectrum, problem: Problem) -> float:
+    """A bound from the data's own noise. In a series of full rank, no singular value shows it."""
+    repetitions = list(problem.repetitions.values())
+    if not (noise := noise_level(repetitions, problem.shape)):
+        return math.inf
+    samples = sum(np.count_nonzero(each.kspace) for each in repetitions)
+    signal = math.hypot(*(np.linalg.norm(each.kspace.astype(complex)) for each in repetitions))
+    values = spectrum.singular_values
+    noise_value = noise * math.sqrt(samples) / signal * math.sqrt(np.mean(values**2))
+    return max(NOISE_MARGIN * noise_value, MODEL_ERROR * float(values[0]))
 
 
 def _of(navigators: dict[int, Repetition], problem: Problem) -> Problem:

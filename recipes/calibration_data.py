@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 import sigpy as sp
 
-from opkit.arrays import Array, cis
+from opkit.arrays import Array
 from opkit.calibration import centre_kspace, espirit, temporal_basis
 from opkit.calibration.centre import FULL
-from opkit.checks import Shape
+from opkit.checks import InputError, Shape
 from opkit.io.problem import Problem, Repetition
 from opkit.linops.fourier import FFT
 from opkit.recipes.low_resolution import central_problem, sampled_block, solve_each, unfoldable
+from opkit.recipes.pooling import agree, aligned, steadiest
 
 WIDTH, OUTER_WIDTH = 24, 32
 NARROWEST = 16  # a centre that is good enough on its own
@@ -30,16 +31,24 @@ def calibration_kspace(problem: Problem, shape: Shape) -> Array:
     """
     repetitions = list(problem.repetitions.values())
     first = repetitions[0]
-    if len(repetitions) == 1 or _is_wide(sampled_block([first], shape, WIDTH, 1 / FULL), shape):
+    own_centre = sampled_block([first], shape, WIDTH, 1 / FULL)
+    if len(repetitions) == 1 or _is_wide(own_centre, shape):
         return _pooled([first], shape, problem.field_hz)
 
+    repetitions = steadiest(repetitions, shape)
+    if first.coord is None and not agree(repetitions, shape):
+        if own_centre is None:
+            raise InputError(
+                "no repetition fills the centre of k-space, and they differ too much to be pooled"
+            )
+        return first.kspace
     acceleration = unfoldable(len(first.kspace))
     block = sampled_block(repetitions[:MAX_REPETITIONS], shape, OUTER_WIDTH, acceleration)
     if block is None or not _is_wide(block, shape):
         count = max(MAX_REPETITIONS, MAX_SHOTS // first.kspace.shape[1])
-        return _pooled(_aligned(repetitions[:count]), shape, problem.field_hz)
+        return _pooled(aligned(repetitions[:count]), shape, problem.field_hz)
 
-    problem = replace(problem, repetitions=dict(enumerate(_aligned(repetitions[:MAX_REPETITIONS]))))
+    problem = replace(problem, repetitions=dict(enumerate(aligned(repetitions[:MAX_REPETITIONS]))))
     centre, grid = central_problem(problem, shape, block)
     kspace = _pooled(list(centre.repetitions.values()), grid, centre.field_hz)
     for estimate in _smooth_ratios, espirit:
@@ -76,18 +85,6 @@ def _smooth_ratios(kspace: Array, shape: Shape) -> Array:
     images = FFT(centre.shape, range(1, centre.ndim)).H(centre)
     norm = np.linalg.norm(images, axis=0)
     return (images / np.where(norm > 0, norm, 1)).astype(np.complex64)
-
-
-def _aligned(repetitions: Sequence[Repetition]) -> list[Repetition]:
-    """Turned to the first one's phase at the centre of k-space, lest they cancel."""
-    if any(each.coord is None or each.shot_phase is not None for each in repetitions):
-        return list(repetitions)
-    origins = [
-        each.kspace.reshape(len(each.kspace), -1)[:, np.linalg.norm(each.coord, axis=-1).argmin()]
-        for each in repetitions
-    ]
-    turns = np.angle(np.conj(origins, dtype=complex) @ origins[0]).astype(np.float32)
-    return [replace(x, kspace=x.kspace * t) for x, t in zip(repetitions, cis(turns), strict=True)]
 
 
 def _pooled(repetitions: Sequence[Repetition], shape: Shape, field_hz: Array) -> Array:

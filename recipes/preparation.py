@@ -37,13 +37,17 @@ class Preparation:
         self.estimates: dict[str, Array] = {}
         self._read = functools.lru_cache(1)(scan.read)
         self._is_raw = "maps" not in scan.holds
-        first = self._read(keys[0])
+        self._first = next((key for key in keys if not self._read(key).is_blank), keys[0])
+        first = self._read(self._first)
         self._mixing: Array = None  # (virtual, coil)
         self._whiten()
         self.field_hz = self._from_file("field_hz", scan.shape, first.field_hz, real=True)
         self.r2star = self._from_file("r2star", scan.shape, None, real=True)
         maps = self._from_file("maps", (scan.coils, *scan.shape), first.maps, real=False)
         self.maps = self._mixed(self._estimate_maps(first) if maps is None else maps)
+        if first.is_blank:
+            self.say(f"Slice {keys[0].slice} holds only zeros, and so do its images.")
+            return
         self._compress(first)
         if self._is_raw and self.field_hz is None and settings.corrects_field:
             self.field_hz = self._estimate_field(first)
@@ -109,13 +113,15 @@ class Preparation:
 
     def _estimate_maps(self, problem: Problem) -> Array:
         """Those of the real coils."""
-        if self.scan.coils == 1:
-            return np.ones((1, *self.scan.shape), np.complex64)
+        if self.scan.coils == 1 or problem.is_blank:
+            return np.ones((self.scan.coils, *self.scan.shape), np.complex64)
         try:
             kspace, source = self._calibration_data(problem)
             maps = calibration.espirit(kspace, self.scan.shape)
         except InputError as error:
-            raise InputError(f"cannot estimate coil maps: {error}; pass them as --maps") from error
+            raise InputError(
+                f"cannot estimate coil maps, so pass them as --maps: {error}"
+            ) from error
         if self._mixing is not None:
             # Normalised before whitening, they shade the image as they would without a noise scan.
             maps = calibration.mix_coils(np.linalg.pinv(self._mixing), maps)
@@ -126,7 +132,8 @@ class Preparation:
         return maps
 
     def _calibration_data(self, problem: Problem) -> tuple[Array, str]:
-        key, repetitions = self.keys[0], self._repetitions(problem)
+        key = self._first
+        repetitions = {rep: x for rep, x in self._repetitions(problem).items() if x.kspace.any()}
         if (reference := self.scan.reference(key)) is not None:
             return self._mixed(reference), "the calibration lines"
         if "shot_phase" not in self.scan.holds:
@@ -163,7 +170,7 @@ class Preparation:
 
     def _estimate_field(self, first: Problem) -> Array | None:
         """From the first two echoes, if they are close and the readouts have times."""
-        key, seconds = self.keys[0], self.scan.echo_seconds
+        key, seconds = self._first, self.scan.echo_seconds
         second = key._replace(echo=key.echo + 1)
         rep, repetition = next(iter(first.repetitions.items()))
         if repetition.times is None or second not in self.keys or len(seconds) <= second.echo:

@@ -101,7 +101,7 @@ class LowRankJob:
             )
 
     def _comparison(self, scan: Scan, problem: Problem, joint: Solution) -> Comparison | None:
-        if self.separate is None:
+        if self.separate is None or problem.is_blank:
             return None
         separate = np.full_like(joint.series, np.nan)
         residuals = np.full((3, len(separate)), np.nan)

@@ -18,6 +18,7 @@ MAX_REPETITIONS = 8
 NOISE_QUANTILE = 0.1
 MIN_PEAK = 8  # noise levels
 SHELLS = 24
+DEAD_AMPLITUDE = 1e-6  # of the strongest coil's
 
 
 def noise_level(repetitions: Sequence[Repetition], shape: Shape) -> float:
@@ -63,9 +64,12 @@ def roughness(repetitions: Sequence[Repetition], shape: Shape, noise: float) -> 
 
 def _samples(repetitions: Sequence[Repetition], shape: Shape) -> Iterator[tuple[Array, ...]]:
     """For a few repetitions: the data, where they were measured, and `_polar` of each sample."""
-    for each in repetitions[:: math.ceil(len(repetitions) / MAX_REPETITIONS)]:
+    some = repetitions[:: math.ceil(len(repetitions) / MAX_REPETITIONS)]
+    peaks = np.max([np.abs(each.kspace).reshape(len(each.kspace), -1).max(1) for each in some], 0)
+    live = peaks >= DEAD_AMPLITUDE * peaks.max()  # a dead coil would pass for one without noise
+    for each in some:
         coord = _grid(shape) if each.coord is None else list(np.moveaxis(each.coord, -1, 0))
-        yield each.kspace, each.kspace.any(axis=0), *_polar(coord, shape)
+        yield each.kspace[live], each.kspace.any(axis=0), *_polar(coord, shape)
 
 
 def _grid(shape: Shape) -> Sequence[Array]:

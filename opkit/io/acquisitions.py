@@ -7,6 +7,7 @@ import numpy as np
 
 from opkit.arrays import Array
 from opkit.checks import InputError
+from opkit.io.damage import LARGEST, reading
 
 SCAN_BYTES = 2**25  # read at a time while indexing
 
@@ -86,15 +87,17 @@ class Acquisitions:
         common("lengths within one repetition", self.lengths(rows))
         common("trajectory widths", self.heads["trajectory_dimensions"][rows])
         first, last = rows.min(), rows.max()
-        if last - first < 2 * len(rows):  # HDF5 is slow to select rows one by one
-            records = self.dataset[first : last + 1][rows - first]
-        else:
-            records = self.dataset[np.sort(rows)][np.argsort(np.argsort(rows))]
-        data, trajectory = map(np.stack, zip(*map(_samples, rows, records), strict=True))
+        with reading(f"readouts {first} to {last}"):
+            if last - first < 2 * len(rows):  # HDF5 is slow to select rows one by one
+                records = self.dataset[first : last + 1][rows - first]
+            else:
+                records = self.dataset[np.sort(rows)][np.argsort(np.argsort(rows))]
+            data, trajectory = map(np.stack, zip(*map(_samples, rows, records), strict=True))
         for name, values in ("data", data), ("trajectory", trajectory):
-            if (bad := ~np.isfinite(values).all(axis=(1, 2))).any():
+            if (bad := ~(np.abs(values) <= LARGEST).all(axis=(1, 2))).any():
                 raise InputError(
-                    f"the {name} of readout {rows[bad][0]} holds NaN or infinite values"
+                    f"the {name} of readout {rows[bad][0]} holds NaN or infinite values, "
+                    f"or ones above {LARGEST:g}"
                 )
         return Readouts(np.ascontiguousarray(data.swapaxes(0, 1)), trajectory)
 

@@ -14,10 +14,10 @@ from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from opkit.arrays import Array, as_finite
 from opkit.checks import InputError
+from opkit.io.damage import DEFLATE_RATIO, reading
 
 CFL_DTYPE = np.dtype("<c8")
 CFL_AXES = 16
-DEFLATE_RATIO = 1032  # nothing compresses further
 MATLAB_DTYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -36,13 +36,8 @@ def read_array(path: str | PathLike[str]) -> Array:
         path, suffix = _bare_cfl(path), ".cfl"
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    try:
+    with reading(f"{path} as {suffix}"):
         array = READERS[suffix](path)
-    except InputError:
-        raise
-    except Exception as error:  # the libraries answer damage with a dozen unrelated types
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"cannot read {path} as {suffix}: {reason}") from error
     if array.dtype.kind not in "biufc" or not array.size:
         raise InputError(f"{path} holds {array.dtype} of shape {array.shape}, expected numbers")
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from opkit.arrays import Array, as_complex, as_finite
+from opkit.arrays import Array, as_complex
 from opkit.checks import InputError, check_shape
 from opkit.io.cartesian import crop_readout
+from opkit.io.damage import as_measured
 from opkit.io.geometry import Geometry
 from opkit.io.header import Space
 from opkit.io.named_axes import read_kspace, read_trajectory
@@ -63,16 +64,16 @@ class ArrayScan(Scan):
     def read(self, key: ProblemKey) -> Problem:
         repetitions = {}
         for rep, values in enumerate(self._kspace[key.slice, key.echo]):
-            kspace = as_complex(as_finite(f"the k-space in {self.path}", values))
-            if not kspace.any():
-                continue
+            kspace = as_complex(as_measured(f"the k-space in {self.path}", values))
             if self.cartesian:
                 repetitions[rep] = Repetition(kspace.reshape(-1, *self.shape))
             else:
                 coord = self._coord[rep, ..., -len(self.shape) :]
                 repetitions[rep] = Repetition(kspace.reshape(-1, *coord.shape[:2]), coord)
-        if not repetitions:
-            raise InputError(f"{key.label()} of {self.path} is all zero")
+        measured = {rep: each for rep, each in repetitions.items() if each.kspace.any()}
+        if not (measured or self._kspace.any()):
+            raise InputError(f"{self.path} is all zero")
+        repetitions = measured or repetitions
         if not self.cartesian:
             repetitions = in_cycles(repetitions, self._cycles)
             check_reach(repetitions, self.shape)

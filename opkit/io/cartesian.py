@@ -27,7 +27,10 @@ class CartesianLines:
             raise InputError("the readouts were sampled on gradient ramps, but have no trajectory")
         heads = readouts.heads[readouts.rows["image"]]
         self._forward_centres = np.unique(heads["center_sample"][~flagged(heads, REVERSE)])
-        self._centres = [self._centre_line(header, name, heads["idx"][name]) for name in STEPS]
+        self._centres = [
+            centre_step(header, name, heads["idx"][name], matrix[axis])
+            for name, axis in STEPS.items()
+        ]
 
     def grid(self, rows: Array, corrections: Array) -> Array:
         """Lines measured twice are averaged. `corrections` are phase-correction readouts."""
@@ -51,18 +54,6 @@ class CartesianLines:
             count[place] += measured[line]
         total /= np.maximum(count, 1)
         return total
-
-    def _centre_line(self, header: Header, name: str, steps: Array) -> int:
-        size, limit = self.matrix[STEPS[name]], header.limits.get(name)
-        first, last = int(steps.min()), int(steps.max())
-        if last - first >= size or (size > 1 and first == last):
-            raise InputError(
-                f"{name} runs from {first} to {last}, which does not suit a matrix size of {size}"
-            )
-        if limit and limit.centre:
-            return limit.centre
-        # No centre is given. Counters from 0 index the grid, and others lie around its middle.
-        return size // 2 if first < size // 2 <= last < size else (first + last + 1) // 2
 
     def _lines(self, rows: Array) -> tuple[Array, Array]:
         """(coil, line, sample) over the encoded readout, left to right, and where each has data."""
@@ -106,6 +97,20 @@ class CartesianLines:
         difference = (profiles[:, ~backward].mean(1) * profiles[:, backward].mean(1).conj()).sum(0)
         ramp = np.angle(np.vdot(difference[:-1], difference[1:])) * np.arange(len(difference))
         return cis(ramp + np.angle(np.vdot(cis(ramp), difference)))
+
+
+def centre_step(header: Header, name: str, steps: Array, size: int) -> int:
+    """The value of the counter `name` at the centre of k-space."""
+    limit = header.limits.get(name)
+    first, last = int(steps.min()), int(steps.max())
+    if last - first >= size or (size > 1 and first == last):
+        raise InputError(
+            f"{name} runs from {first} to {last}, which does not suit a matrix size of {size}"
+        )
+    if limit and limit.centre:
+        return limit.centre
+    # No centre is given. Counters from 0 index the grid, and others lie around its middle.
+    return size // 2 if first < size // 2 <= last < size else (first + last + 1) // 2
 
 
 def crop_readout(kspace: Array, measured: Array, samples: int) -> tuple[Array, Array]:

@@ -9,14 +9,17 @@ import numpy as np
 
 from opkit.arrays import Array
 from opkit.checks import InputError
+from opkit.io.hdf5 import writing
 from opkit.io.header import LIMITS, Space, format_header
 from opkit.io.ismrmrd_file import COORD_COLUMNS, TIME_COLUMN
 from opkit.io.problem import Problem, Repetition
+from opkit.io.staging import uninterrupted
 
 COMPLEX = np.dtype([("real", "<f8"), ("imag", "<f8")])
 MAX_SAMPLES = 2**16 - 1
 
 
+@uninterrupted
 def write_forge(
     path: str | PathLike[str],
     slices: Sequence[Problem],
@@ -52,7 +55,7 @@ def write_forge(
                 phases[rep, index, : len(repetition.shot_phase)] = repetition.shot_phase
 
     xml = format_header(Space((x, y, *(depth or [1])), fov_mm), counts)
-    with h5py.File(path, "x") as file:
+    with writing(path, "x") as file:
         group = file.create_group("dataset")
         group.create_dataset("xml", data=[xml], dtype=h5py.string_dtype("ascii"))
         group.create_dataset("data", data=records, maxshape=(None,))

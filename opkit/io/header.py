@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from opkit.checks import InputError
+from opkit.io.hdf5 import stored
 
 LIMITS = {
     "kspace_encode_step_1": "kspace_encoding_step_1",
@@ -55,7 +56,7 @@ class Header:
 
 
 def parse_header(dataset: h5py.Dataset) -> Header:
-    parts = np.ravel(dataset[()])
+    parts = np.ravel(stored(dataset)[()])
     if not all(isinstance(part, bytes) for part in parts):
         raise InputError(f"the ISMRMRD header holds {dataset.dtype}, expected text")
     try:

@@ -11,11 +11,23 @@ from opkit.arrays import Array
 from opkit.checks import InputError
 from opkit.io.acquisitions import Acquisitions
 from opkit.io.cartesian import CartesianLines
+from opkit.io.damage import reading
 from opkit.io.geometry import Geometry
-from opkit.io.hdf5 import open_hdf5
+from opkit.io.hdf5 import opened
 from opkit.io.header import Space, parse_header
+from opkit.io.non_cartesian import implied_kz_centre, some_trajectories, trajectory_space
 from opkit.io.problem import Problem, ProblemKey, Repetition
-from opkit.io.scan import Matrix, Scan, check_reach, cycles_per_unit, in_cycles, overridden
+from opkit.io.scan import (
+    MAX_GAPS,
+    Matrix,
+    Scan,
+    check_grid_size,
+    check_reach,
+    check_undersampling,
+    cycles_per_unit,
+    in_cycles,
+    overridden,
+)
 
 KEY_COUNTERS = ["slice", "average", "contrast", "phase", "set"]
 SHOT_COUNTERS = ["kspace_encode_step_2", "kspace_encode_step_1"]
@@ -43,8 +55,8 @@ class IsmrmrdFile(Scan):
         units: str = "cycles/fov",
     ) -> None:
         self.path = Path(path)
-        with contextlib.ExitStack() as stack:
-            self._file = stack.enter_context(open_hdf5(self.path, "an ISMRMRD file"))
+        with reading(self.path), contextlib.ExitStack() as stack:
+            self._file = stack.enter_context(opened(self.path, "an ISMRMRD file"))
             self._group = self._find_group()
             self._header = parse_header(self._group["xml"])
             self._readouts = Acquisitions(self._group["data"])
@@ -64,6 +76,9 @@ class IsmrmrdFile(Scan):
             return Problem(None, None, grids)
         shots = {rep: self._shots(rows) for rep, rows in by_repetition.items()}
         repetitions = in_cycles(shots, self._cycles)
+        for rep, rows in by_repetition.items() if self._centre_partition is not None else ():
+            partitions = self._readouts.counters["kspace_encode_step_2"][rows].astype(int)
+            repetitions[rep].coord[..., 0] = partitions[:, None] - self._centre_partition
         check_reach(repetitions, self.shape)
         return Problem(None, None, repetitions)
 
@@ -148,16 +163,25 @@ class IsmrmrdFile(Scan):
         self.problems = [ProblemKey(*key) for key in shifted.tolist()]
         self._rows = dict(zip(self.problems, np.split(rows, starts[1:]), strict=True))
         self.repetitions = self._count("repetition")
+        if self.repetitions > MAX_GAPS * (measured := len(self._by_repetition(rows))):
+            raise InputError(f"of {self.repetitions} repetitions, only {measured} have readouts")
 
         self.cartesian = self._is_cartesian()
         encoded = Space(overridden(header.encoded.matrix, matrix), header.encoded.fov_mm)
         recon = self._output_space() if encoded == header.encoded else encoded
+        if not (self.cartesian or self.holds - {"basis"} or any(matrix)):
+            encoded = trajectory_space(readouts, header)
         self.geometry = Geometry.between(encoded, recon, readout_is_last=self.cartesian)
         if self.cartesian:
             self.geometry = self.geometry.without_oversampling()
             self._lines = CartesianLines(readouts, header, encoded.matrix, self.shape[-1])
-            self._check_grid_size()
-        elif not len(self.shape) <= readouts.columns <= 4:
+            check_grid_size(self.repetitions, self.coils, self.shape)
+            images = len(np.unique(readouts.counters[rows][[*KEY_COUNTERS, "repetition"]]))
+            check_undersampling(encoded.matrix, readouts.lengths(rows).clip(1).sum() / images)
+            return
+        self._centre_partition = implied_kz_centre(readouts, header, encoded.matrix[2])
+        needed = len(self.shape) if self._centre_partition is None else 2
+        if not needed <= readouts.columns <= 4:
             raise InputError(
                 f"the trajectory has {readouts.columns} columns, expected kx, ky, kz, t"
             )
@@ -169,10 +193,9 @@ class IsmrmrdFile(Scan):
                 raise InputError(f"the header says {kind!r}, but the readouts have no trajectory")
             return True
         # A stored trajectory is ignored only if it agrees that the readouts are lines along kx.
-        rows = readouts.rows["image"]
-        some = rows[np.linspace(0, len(rows) - 1, 5).astype(int)] if kind == "cartesian" else ()
-        across = [readouts.read(row[None]).trajectory[0, :, 1:TIME_COLUMN] for row in some]
-        return bool(across) and not any(np.ptp(k, axis=0).any() for k in across)
+        return kind == "cartesian" and not any(
+            np.ptp(k[:, 1:TIME_COLUMN], axis=0).any() for k in some_trajectories(readouts)
+        )
 
     def _output_space(self) -> Space:
         return self._header.recon
@@ -208,6 +231,7 @@ class IsmrmrdFile(Scan):
         times = self._times(rows, trajectory)
         if times is not None and (times == times[0]).all():
             times = times[0]
+        trajectory = np.pad(trajectory, [(0, 0), (0, 0), (0, 1)])  # a stack may leave kz out
         return Repetition(kspace, trajectory[..., COORD_COLUMNS[len(self.shape)]], times)
 
     def _times(self, rows: Array, trajectory: Array) -> Array | None:

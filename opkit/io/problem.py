@@ -51,3 +51,8 @@ class Problem:
     def shape(self) -> Shape:
         """That of an image. It needs the maps."""
         return tuple(self.maps.shape[1:])
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether every sample is zero."""
+        return not any(each.kspace.any() for each in self.repetitions.values())

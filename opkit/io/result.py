@@ -11,7 +11,8 @@ import h5py
 
 from opkit.arrays import Array
 from opkit.checks import InputError
-from opkit.io.hdf5 import open_hdf5
+from opkit.io.hdf5 import open_hdf5, stored, writing
+from opkit.io.staging import uninterrupted
 
 FORMAT = "opkit-result"
 VERSION = 2
@@ -37,8 +38,9 @@ class Result:
     estimates: dict[int, dict[str, Array]]  # by slice: `maps` and `field_hz`, if estimated
 
 
+@uninterrupted
 def start_result(path: Path, settings: dict[str, Any], basis: Array | None) -> None:
-    with h5py.File(path, "x", track_order=True) as file:
+    with writing(path, "x") as file:
         file.attrs.update(format=FORMAT, version=VERSION, opkit=version("mri-opkit"))
         file.attrs["settings"] = json.dumps(settings, default=lambda scalar: scalar.item())
         file.create_group("solves", track_order=True)
@@ -46,8 +48,9 @@ def start_result(path: Path, settings: dict[str, Any], basis: Array | None) -> N
             file["basis"] = basis
 
 
+@uninterrupted
 def add_solve(path: Path, label: str, solve: Solve) -> None:
-    with h5py.File(path, "r+") as file:
+    with writing(path, "r+") as file:
         group = file["solves"].create_group(label)
         group.attrs.update(segments=solve.segments, segmentation_error=solve.segmentation_error)
         group["residuals"] = solve.residuals
@@ -56,11 +59,12 @@ def add_solve(path: Path, label: str, solve: Solve) -> None:
             group.update(U=solve.U, basis=solve.basis)
 
 
+@uninterrupted
 def add_estimates(path: Path, index: int, estimates: dict[str, Array]) -> None:
     """Those of slice `index`, unless they are there already."""
     if not estimates:
         return
-    with h5py.File(path, "r+") as file:
+    with writing(path, "r+") as file:
         group = file.require_group(f"estimates/{index}")
         group.update({name: array for name, array in estimates.items() if name not in group})
 
@@ -79,7 +83,7 @@ def load_result(path: str | PathLike[str]) -> Result:
         # Version 1 has one basis and one beta for all problems.
         solves = {
             label: Solve(
-                residuals=group["residuals"][()],
+                residuals=stored(group["residuals"])[()],
                 segments=int(group.attrs["segments"]),
                 segmentation_error=float(group.attrs["segmentation_error"]),
                 U=_optional(group, "U"),
@@ -89,11 +93,11 @@ def load_result(path: str | PathLike[str]) -> Result:
             for label, group in file["solves"].items()
         }
         estimates = {
-            int(index): {name: array[()] for name, array in group.items()}
+            int(index): {name: stored(array)[()] for name, array in group.items()}
             for index, group in file.get("estimates", {}).items()
         }
         return Result(settings, basis, solves, estimates)
 
 
 def _optional(group: h5py.Group, name: str, default: Array = None) -> Array | None:
-    return group[name][()] if name in group else default
+    return stored(group[name])[()] if name in group else default

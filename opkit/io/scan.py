@@ -18,6 +18,8 @@ Matrix = Sequence[int | None]  # sizes along x, y and z that override the file's
 
 MIN_REACH = 1 / 6  # of the matrix size, where full resolution is 1 / 2
 MAX_GRID_VALUES = 2**32  # in the Cartesian k-space of one problem
+MAX_UNDERSAMPLING = 1000  # voxels for each sample
+MAX_GAPS = 100  # repetitions for each that was measured
 UNITS = ("cycles/fov", "normalised", "radians", "1/m")
 
 
@@ -86,13 +88,23 @@ class Scan(ABC):
         """What `opkit info` adds for this format."""
         return {}
 
-    def _check_grid_size(self) -> None:
-        sizes = (self.repetitions, self.coils, *self.shape)
-        if self.cartesian and math.prod(sizes) > MAX_GRID_VALUES:
-            raise InputError(
-                f"k-space would have shape {sizes}, as (rep, coil, *image): "
-                f"expected at most {MAX_GRID_VALUES} values in one slice or volume"
-            )
+
+def check_grid_size(repetitions: int, coils: int, shape: Shape) -> None:
+    sizes = (repetitions, coils, *shape)
+    if math.prod(sizes) > MAX_GRID_VALUES:
+        raise InputError(
+            f"k-space would have shape {sizes}, as (rep, coil, *image): "
+            f"expected at most {MAX_GRID_VALUES} values in one slice or volume"
+        )
+
+
+def check_undersampling(matrix: Shape, samples: float) -> None:
+    """Refuse a size that the data cannot account for, before it takes memory."""
+    if math.prod(matrix) > MAX_UNDERSAMPLING * samples:
+        raise InputError(
+            f"the matrix is {' x '.join(map(str, matrix))} for {samples:.0f} samples, "
+            f"expected at most {MAX_UNDERSAMPLING} voxels for each"
+        )
 
 
 def overridden(sizes: Sequence[int], matrix: Matrix) -> Shape:
@@ -131,3 +143,4 @@ def check_reach(repetitions: dict[int, Repetition], shape: Shape) -> None:
                 f"for a matrix size of {max(sizes)}, expected cycles/FOV (up to "
                 f"{max(sizes) / 2:g}): if it is in other units, say so, as in --units {likely}"
             )
+    check_undersampling(shape, sum(coord[..., 0].size for coord in coords))

@@ -1,11 +1,18 @@
 """Outputs that appear together, or not at all."""
 
 import contextlib
+import functools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import ParamSpec
 
 from opkit.checks import InputError
+
+P = ParamSpec("P")
+
+SCRATCH_PREFIX = "opkit-unfinished-"  # not hidden, as a killed run leaves it for the user to delete
 
 
 @contextlib.contextmanager
@@ -23,14 +30,36 @@ def staged(
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"cannot write into {folder}: {nearest} is not a folder")
-    with tempfile.TemporaryDirectory(prefix=".opkit-", dir=nearest) as scratch:
-        yield Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            if Path(scratch, name).exists():
-                Path(scratch, name).replace(folder / name)
-            elif overwrite:  # an earlier run's file would pass for one of this run's
-                (folder / name).unlink(missing_ok=True)
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=nearest)
+    except OSError as error:
+        raise InputError(f"cannot write into {folder}: {error.strerror}") from error
+    with scratch:
+        yield Path(scratch.name)
+        _move(Path(scratch.name), folder, names, overwrite)
+
+
+def uninterrupted(function: Callable[P, None]) -> Callable[P, None]:
+    """Ctrl-C reaches the main thread only, which then waits for `function` to end in another."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(function, *args, **kwargs).result()
+
+    return wrapper
+
+
+@uninterrupted
+def _move(scratch: Path, folder: Path, names: list[str], overwrite: bool) -> None:
+    """Even if killed, this leaves one run's files only, and its last file only with all others."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = [name for name in names if (scratch / name).exists()]
+    for name in reversed(names) if overwrite else ():
+        if name not in written[:1]:  # that one is replaced in a single step
+            (folder / name).unlink(missing_ok=True)
+    for name in written:
+        (scratch / name).replace(folder / name)
 
 
 def check_free(

@@ -17,7 +17,8 @@ from nibabel.spatialimages import HeaderDataError
 from opkit.arrays import Array, as_finite
 from opkit.checks import InputError, Shape
 from opkit.io.array_files import read_array
-from opkit.io.hdf5 import open_hdf5
+from opkit.io.damage import as_measured
+from opkit.io.hdf5 import open_hdf5, stored
 from opkit.io.header import Header, parse_header
 
 CACHED_VOLUMES = 16  # one slice of a compressed file costs almost as much as all of them
@@ -82,12 +83,14 @@ class KSpaceVolume:
                     f"{self.path} holds {kspace.dtype} of shape {kspace.shape}, "
                     "expected complex k-space (slice, coil, h, w)"
                 )
+            if isinstance(kspace, h5py.Dataset):
+                stored(kspace)
             return len(kspace), kspace.shape[1] if kspace.ndim == 4 else 1, *kspace.shape[-2:]
 
     def read(self, index: int) -> Array:
         shape = self.shape[1:]
         with self._open() as contents:
-            kspace = as_finite(f"slice {index} of {self.path}", contents["kspace"][index])
+            kspace = as_measured(f"slice {index} of {self.path}", contents["kspace"][index])
             return kspace.astype(np.complex64).reshape(shape)
 
     def mask(self) -> Array | None:
@@ -108,8 +111,7 @@ class KSpaceVolume:
     def _open(self) -> contextlib.AbstractContextManager[Any]:
         if self.path.suffix.lower() == ".npy":
             return contextlib.nullcontext({"kspace": read_array(self.path)})
-        file: contextlib.AbstractContextManager[Any] = open_hdf5(self.path, "a k-space file")
-        return file
+        return open_hdf5(self.path, "a k-space file")
 
 
 Volume = ImageVolume | KSpaceVolume
