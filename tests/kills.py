@@ -1,6 +1,5 @@
 """Stop reconstructions at random moments. Run it as `python -m tests.kills [COUNT]`."""
 
-import collections
 import shutil
 import signal
 import subprocess
@@ -30,7 +29,7 @@ def images(folder):
 
 def main(count=20):
     """Each run would replace the images of an earlier one, which had other settings."""
-    rng, counts = np.random.default_rng(0), collections.Counter()
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         scan, old, new = (Path(folder, name) for name in ("scan.h5", "old", "new"))
         opkit.recipes.simulate(scan, opkit.recipes.Protocol(size=16, coils=3, repetitions=12))
@@ -47,9 +46,7 @@ def main(count=20):
             state = next((x.name for x in (old, new) if images(x) == images(output)), "BROKEN")
             opkit.io.load_result(output / "sense.h5")
             scratch = ", scratch left" * any(output.glob(f"{SCRATCH_PREFIX}*"))
-            counts[f"{stop.name}: {state} results{scratch}{errors and ', ' + errors}"] += 1
-    for outcome, times in sorted(counts.items()):
-        print(times, outcome)
+            print(f"{stop.name}: {state} results{scratch}", errors, flush=True)
 
 
 if __name__ == "__main__":
