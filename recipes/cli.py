@@ -152,6 +152,11 @@ def main() -> None:
         _fail(f"{error.name} is not installed; the networks need: pip install '.[nets]'", 1)
     except (InputError, OSError, FloatingPointError, MemoryError) as error:
         _fail(str(error) or type(error).__name__, 1)
+    except Exception as error:
+        # Python and some extensions wrap a signal's exception if it arrives during an import.
+        if isinstance(error.__cause__, KeyboardInterrupt | SystemExit):
+            sys.exit(getattr(error.__cause__, "code", 128 + signal.SIGINT))
+        raise
     sys.exit(status)
 
 

@@ -86,6 +86,15 @@ def test_a_full_disk(sources, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["k.npy"]
 
 
+@pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt(), 130), (SystemExit(143), 143)])
+def test_a_signal_during_an_import(run, monkeypatch, stop, status):
+    def interrupted():
+        raise RuntimeError("Error calling __set_name__") from stop
+
+    monkeypatch.setattr("opkit.recipes.cli._import_sigpy_without_torch", interrupted)
+    assert run("info k.npy") == (status, "", "")
+
+
 def replace_run(folder, names):
     for name in names:
         (folder / name).write_text("old")
