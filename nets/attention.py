@@ -88,7 +88,7 @@ class HWAF(nn.Module):
 
     def __init__(self, level: int, config: HAFNetConfig) -> None:
         super().__init__()
-        self.deep = level >= config.shallow_levels
+        self.level, self.deep = level, level >= config.shallow_levels
         contrasts = 2 if self.deep else 1
         dim = 2 * config.widths[level] // contrasts
         kinds: list[Kind] = ["dense", "dilated", "shifted", "dilated"]

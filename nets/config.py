@@ -43,7 +43,7 @@ class HAFNetConfig(UNetConfig):
     enabled: bool = True
     pooling: Literal["max", "average"] = "average"
     fusion: Literal["attention", "concatenation"] = "attention"
-    depths: Widths = (2, 4, 4, 6)
+    depths: tuple[Natural, ...] = (2, 4, 4, 6)
     heads: Widths = (1, 2, 4, 8)
     shallow_levels: Natural = 2  # the other levels use deep HWAF
     dilated: bool = True
@@ -58,6 +58,15 @@ class HAFNetConfig(UNetConfig):
         if any(width % heads for width, heads in zip(self.widths, self.heads, strict=True)):
             raise ValueError("each level's width must be a multiple of its heads")
         return self
+
+
+class UnrolledConfig(Section):
+    """With any cascades, the model is the unrolled one and not the paper's."""
+
+    cascades: Natural = 0
+    filter_width: Count = 16  # of the MLP behind the k-space filters
+    cg_iterations: Count = 30  # at most, for several coils
+    strips: Widths | None = None  # their heights in training, each for an equal share of the epochs
 
 
 class DataConfig(Section):
@@ -84,10 +93,13 @@ class Augmentation(Section):
     phase: Fraction = 0.0
     noise: Fraction = 0.0  # an SNR from 5 dB below to 20 dB above
     mask: Fraction = 0.0  # any pattern, at half to twice the acceleration
+    missing: Fraction = 0.0  # contrast dropout: T1 or T2 is left out
 
 
 class TrainingConfig(Section):
-    epochs: tuple[Count, Count, Count] = (100, 100, 100)  # stage 1, stage 2, HAFNet
+    epochs: Widths = (100, 100, 100)  # stage 1, stage 2 and HAFNet; one number if unrolled
+    passes: Count = 1  # over the data in an epoch
+    optimizer: Literal["adamw", "soap"] = "adamw"
     batch_size: Count = 4
     learning_rate: Positive = 2e-4
     schedule: Literal["halving", "cosine"] = "halving"
@@ -109,6 +121,7 @@ class TrainingConfig(Section):
 class Config(Section):
     lhfp: LHFPConfig = LHFPConfig()
     hafnet: HAFNetConfig = HAFNetConfig()
+    unrolled: UnrolledConfig = UnrolledConfig()
     data: DataConfig = DataConfig()
     augmentation: Augmentation = Augmentation()
     training: TrainingConfig = TrainingConfig()
@@ -119,6 +132,17 @@ class Config(Section):
             raise ValueError("lhfp.stages is 0 and hafnet is not enabled, so no network is left")
         return self
 
+    @model_validator(mode="after")
+    def _check_stages(self) -> Self:
+        unrolled = self.unrolled.cascades > 0
+        if unrolled and self.lhfp.stages:
+            raise ValueError("an unrolled model has its own k-space filters: set lhfp.stages=0")
+        if len(self.training.epochs) != (stages := 1 if unrolled else 3):
+            raise ValueError(
+                f"training.epochs needs one entry for each stage, and there are {stages}"
+            )
+        return self
+
     @classmethod
     def parse(cls, values: object) -> Self:
         try:
@@ -127,6 +151,13 @@ class Config(Section):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise InputError(f"bad setting {place}: {first['msg']}") from error
+
+    def flattened(self) -> dict[str, Any]:
+        """Every setting, by the name that `updated` takes."""
+        sections = self.model_dump().items()
+        return {
+            f"{section}.{name}": v for section, values in sections for name, v in values.items()
+        }
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """A copy with changes such as `{"hafnet.dilated": False}`."""

@@ -106,6 +106,9 @@ class MaskPredictor(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         pooled = self.layers(features.contiguous(memory_format=torch.channels_last)).mean(PLANE)
+        return self.boundary(pooled)
+
+    def boundary(self, pooled: Tensor) -> Tensor:
         return torch.sigmoid(self.linear(pooled).float())
 
 

@@ -84,7 +84,7 @@ class PairedUNet(nn.Module):
     ) -> None:
         super().__init__()
         widths, levels = [*config.widths, config.bottleneck], range(len(config.widths))
-        self.patch, self.multiple = config.patch, config.patch * 2 ** len(levels)
+        self.config, self.patch = config, config.patch
         self.pool = nn.MaxPool2d(2) if config.pooling == "max" else nn.AvgPool2d(2)
         *encoders, self.bottleneck = (
             PerContrast(conv_block, before, after, config)
@@ -102,10 +102,8 @@ class PairedUNet(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
-        h, w = x.shape[-2:]
-        (top, bottom), (left, right) = self._padding(h), self._padding(w)
-        x = F.pixel_unshuffle(F.pad(x, (left, right, top, bottom)), self.patch)
-        pair: Pair = [part.contiguous(memory_format=torch.channels_last) for part in x.unbind(1)]
+        folded = fold(x, self.patch, len(self.encoders)).unbind(1)
+        pair: Pair = [part.contiguous(memory_format=torch.channels_last) for part in folded]
         skips = []
         levels = zip(self.encoders, self.before_pooling, self.after_pooling, strict=True)
         for encoder, before, after in levels:
@@ -114,11 +112,25 @@ class PairedUNet(nn.Module):
         pair = self.bottleneck(pair)
         for decoder in self.decoders:
             pair = decoder(pair, skips.pop())
-        y = F.pixel_shuffle(torch.stack(self.heads(pair), dim=1).float(), self.patch)
-        return y[..., top : top + h, left : left + w]
+        return unfold(torch.stack(self.heads(pair), dim=1).float(), self.patch, x.shape[-2:])
 
-    def _padding(self, size: int) -> tuple[int, int]:
-        """It keeps the centre at N // 2, and leaves the bottleneck's norm two pixels a side."""
-        padded = max(2, -(-size // self.multiple)) * self.multiple
+
+def fold(x: Tensor, patch: int, levels: int) -> Tensor:
+    """Pad (..., channel, h, w) so that `levels` halvings fit, and move patches into channels.
+
+    The centre stays at N // 2, and the last level keeps two pixels a side for its norm.
+    """
+    multiple, widths = patch * 2**levels, []
+    for size in x.shape[-1], x.shape[-2]:
+        padded = max(2, -(-size // multiple)) * multiple
         before = padded // 2 - size // 2
-        return before, padded - size - before
+        widths += [before, padded - size - before]
+    return F.pixel_unshuffle(F.pad(x, widths).contiguous(), patch)
+
+
+def unfold(x: Tensor, patch: int, shape: Sequence[int]) -> Tensor:
+    """The inverse of `fold`, for an image of `shape`."""
+    x = F.pixel_shuffle(x.contiguous(), patch)
+    for axis, size in zip((-2, -1), shape, strict=True):
+        x = x.narrow(axis, x.shape[axis] // 2 - size // 2, size)
+    return x

@@ -58,10 +58,14 @@ class Windows:
         """
         if not (self.shift or self.h % self.side or self.w % self.side):
             return None
+        labels = self.labels(contrasts, device)
+        return labels[:, :, None] == labels[:, None]
+
+    def labels(self, contrasts: int, device: torch.device) -> Tensor:
+        """(window, token): 0 for padding, and a number for each side of a shift's wrap."""
         rows, columns = (torch.arange(n, device=device) < self.shift for n in (self.h, self.w))
         regions = 1 + 2 * rows[:, None] + columns
-        labels = self.split(regions.expand(1, contrasts, -1, -1)[..., None])
-        return labels == labels.mT
+        return self.split(regions.expand(1, contrasts, -1, -1)[..., None])[..., 0]
 
     @property
     def _order(self) -> list[int]:
