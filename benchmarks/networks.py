@@ -33,7 +33,7 @@ def inference(model: DualDomain, batch: Sample, eager: bool) -> Iterator[torch.T
 
 def training(model: DualDomain, batch: Sample, eager: bool) -> Iterator[float]:
     """Steps of the last stage, which runs LHFP and trains HAFNet. The recipe's AdamW is fused."""
-    objective = Objective(model, "hafnet").train()
+    objective = Objective(model, "hafnet", plain=eager).train()
     optimizer = torch.optim.AdamW(objective.network.parameters(), fused=not eager)
     while True:
         optimizer.zero_grad()
@@ -59,7 +59,11 @@ def run(workload: str, size: str, eager: bool, device: int, limits: Limits) -> R
 
 def _model(place: torch.device) -> DualDomain:
     torch.manual_seed(0)
-    return DualDomain(opkit.nets.preset(PRESET)).to(place)
+    model = DualDomain(opkit.nets.preset(PRESET))
+    for name, weight in model.lhfp.named_parameters():
+        if "heads" in name:  # they start at zero, which would hide LHFP from the error
+            torch.nn.init.normal_(weight, std=0.01)
+    return model.to(place)
 
 
 def _batch(side: int, place: torch.device) -> Sample:

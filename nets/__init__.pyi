@@ -1,9 +1,13 @@
 from .bridge import from_module as from_module
+from .bridge import share_gpu_memory as share_gpu_memory
 from .bridge import to_module as to_module
 from .checkpoint import load as load
 from .checkpoint import save as save
 from .config import Config as Config
+from .consistency import DataConsistency as DataConsistency
+from .denoiser import Denoiser as Denoiser
 from .hafnet import HAFNet as HAFNet
 from .lhfp import LHFP as LHFP
 from .model import DualDomain as DualDomain
 from .presets import preset as preset
+from .unrolled import Unrolled as Unrolled

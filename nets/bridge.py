@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.dlpack import from_dlpack
 
 from opkit.arrays import Array, namespace, on_cpu
-from opkit.checks import check_shape
+from opkit.checks import InputError, check_shape
 from opkit.linops.algebra import check_linop
 
 
@@ -65,6 +65,24 @@ def from_module(net: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def share_gpu_memory() -> None:
+    """From now on CuPy allocates from torch's pool, so that neither hoards what the other needs."""
+    if not (torch.cuda.is_available() and sp.config.cupy_enabled):
+        raise InputError("there is no memory to share: that needs a GPU, and CuPy")
+    cupy = sp.Device(0).xp
+
+    def allocate(size: int, device: int) -> int:
+        # Torch hands a block out again only on the stream that it was asked for.
+        stream = cupy.cuda.get_current_stream(device).ptr
+        return int(torch.cuda.caching_allocator_alloc(size, device, stream))
+
+    def free(pointer: int, _device: int) -> None:
+        torch.cuda.caching_allocator_delete(pointer)
+
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.cuda.set_allocator(cupy.cuda.PythonFunctionAllocator(allocate, free).malloc)
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, A: Linop) -> Tensor:
@@ -72,7 +90,7 @@ class _Linear(torch.autograd.Function):
         batch = x.shape[: x.ndim - len(A.ishape)]
         if not x.numel():
             return x.new_zeros((*batch, *A.oshape))
-        with _on_torch_stream(x):
+        with on_torch_stream(x):
             array = to_array(x)
             xp = namespace(array)
             outputs = [A(array[index]) for index in np.ndindex(*batch)]
@@ -98,7 +116,7 @@ def _is_double(x: Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def _on_torch_stream(x: Tensor) -> Iterator[None]:
+def on_torch_stream(x: Tensor) -> Iterator[None]:
     """Queue CuPy's work on torch's current stream, so that neither can overtake the other."""
     if not x.is_cuda:
         yield

@@ -16,17 +16,24 @@ from torch import Tensor
 from opkit.checks import InputError
 from opkit.io.staging import staged
 from opkit.nets.config import Config
-from opkit.nets.model import DualDomain
+from opkit.nets.model import DualDomain, Model
+from opkit.nets.unrolled import Unrolled
 
 log = logging.getLogger(__name__)
 
 MODEL_FORMAT = "opkit-dualdomain"
-VERSION = 1
+VERSION = 2  # it only adds settings to version 1
 MODEL_NAME = "model.safetensors"
-BUNDLED = {"demo": Path(__file__).parent / "weights" / "demo.safetensors"}
+WEIGHTS = Path(__file__).parent / "weights"
+BUNDLED = {name: WEIGHTS / f"{name}.safetensors" for name in ("demo", "demo-unrolled")}
 
 
-def save(model: DualDomain, path: str | PathLike[str]) -> None:
+def build(config: Config, coils: int = 1) -> Model:
+    """An untrained model of the kind that `config` describes."""
+    return (Unrolled if config.unrolled.cascades else DualDomain)(config, coils)
+
+
+def save(model: Model, path: str | PathLike[str]) -> None:
     description = {
         "config": model.config.model_dump(),
         "coils": model.coils,
@@ -36,14 +43,14 @@ def save(model: DualDomain, path: str | PathLike[str]) -> None:
     write_tensors(Path(path), MODEL_FORMAT, model.state_dict(), description)
 
 
-def load(name_or_path: str | PathLike[str]) -> DualDomain:
-    """A trained model, on the CPU: `"demo"`, a checkpoint file or the folder of a training run."""
+def load(name_or_path: str | PathLike[str]) -> Model:
+    """A trained model, on the CPU: one in `BUNDLED`, a checkpoint file or a training folder."""
     path = BUNDLED.get(name_or_path) if isinstance(name_or_path, str) else None
     path = path or Path(name_or_path)
     path = path / MODEL_NAME if path.is_dir() else path
     weights, description = read_tensors(path, MODEL_FORMAT)
     with torch.random.fork_rng(devices=[]):
-        model = DualDomain(Config.parse(description["config"]), description["coils"])
+        model = build(Config.parse(description["config"]), description["coils"])
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
@@ -75,10 +82,10 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], Any]:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
     if metadata.get("format") != kind:
         raise InputError(f"{path} has format {metadata.get('format')}, expected {kind}")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in [str(version + 1) for version in range(VERSION)]:
         raise InputError(
             f"{path} has format version {metadata.get('version')}, but this opkit reads "
-            f"version {VERSION}: upgrade it"
+            f"up to version {VERSION}: upgrade it"
         )
     if metadata.get("digest") != _digest(tensors, metadata.get("description", "")):
         raise InputError(f"{path} is damaged: its contents do not match their checksum")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opkit.arrays import Array
 from opkit.nets.attention import HWAF, Block
-from opkit.nets.model import DualDomain
+from opkit.nets.model import DualDomain, Model
 
 
 class Insight(NamedTuple):
@@ -19,8 +19,10 @@ class Insight(NamedTuple):
 
 
 @torch.no_grad()
-def inspect(model: DualDomain, kspace: Tensor) -> Insight:
-    """For the first slice of `kspace`. Attention is that of each level's first two blocks."""
+def inspect(model: Model, kspace: Tensor) -> Insight:
+    """For the first slice of `kspace`. Attention is that of each level's first two blocks,
+    in an unrolled model's last cascade.
+    """
     found: dict[str, Any] = {"masks": None, "boundary": None, "attention": {}}
 
     def keep_masks(_module: Any, _inputs: Any, refinement: Any) -> None:
@@ -34,10 +36,10 @@ def inspect(model: DualDomain, kspace: Tensor) -> Insight:
         found["attention"][f"Level {level}, {block.kind}"] = weights.cpu().numpy()
 
     with ExitStack() as hooks:
-        if model.lhfp.stage2:
+        if isinstance(model, DualDomain) and model.lhfp.stage2:
             hooks.enter_context(model.lhfp.stage2.register_forward_hook(keep_masks))
-        levels = (module for module in model.modules() if isinstance(module, HWAF))
-        for level, fusion in enumerate(levels, start=1):
+        for fusion in (module for module in model.modules() if isinstance(module, HWAF)):
+            level = fusion.level + 1
             for block in list(fusion.blocks)[:2]:
                 hooks.enter_context(block.register_forward_pre_hook(partial(keep_attention, level)))
         model(kspace[:1])

@@ -6,6 +6,18 @@ from torch import Tensor
 PLANE = (-2, -1)
 
 
+def coil_images(kspace: Tensor) -> Tensor:
+    """The centred, unitary inverse FFT."""
+    images: Tensor = torch.fft.ifft2(torch.fft.ifftshift(kspace, PLANE), norm="ortho")
+    return images.roll([size // 2 for size in images.shape[-2:]], PLANE)
+
+
+def coil_spectra(images: Tensor) -> Tensor:
+    """The centred, unitary FFT."""
+    spectra: Tensor = torch.fft.fft2(torch.fft.ifftshift(images, PLANE), norm="ortho")
+    return spectra.roll([size // 2 for size in spectra.shape[-2:]], PLANE)
+
+
 def magnitude_image(kspace: Tensor) -> Tensor:
     """The root sum of squares over coils of the centred, unitary inverse FFT."""
     _, combined = _uncentred_images(kspace)
@@ -34,6 +46,16 @@ def conjugate_mirror(kspace: Tensor) -> Tensor:
     """conj(k(-f)), the k-space of the conjugate image. It equals k for a real image."""
     shifts = [1 - size % 2 for size in kspace.shape[-2:]]
     return kspace.flip(PLANE).roll(shifts, PLANE).conj()
+
+
+def mirrored(spectrum: Tensor) -> Tensor:
+    """s(-f), with the origin at index 0."""
+    return spectrum.flip(PLANE).roll((1, 1), PLANE)
+
+
+def with_samples(estimate: Tensor, measured: Tensor) -> Tensor:
+    """The magnitude image of the k-space `estimate`, once the measured samples are put back."""
+    return magnitude_image(torch.where(measured != 0, measured, estimate))
 
 
 def with_magnitude(kspace: Tensor, magnitude: Tensor) -> Tensor:

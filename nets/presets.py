@@ -8,6 +8,7 @@ from opkit.nets.config import (
     HAFNetConfig,
     LHFPConfig,
     TrainingConfig,
+    UnrolledConfig,
 )
 
 COMPACT = Config(
@@ -45,10 +46,39 @@ COMPACT = Config(
         lhfp_dropout=0.1,
     ),
 )
-PRESETS = {"paper": Config(), "compact": COMPACT}
+UNROLLED = Config(
+    lhfp=LHFPConfig(stages=0),
+    hafnet=HAFNetConfig(
+        widths=(16, 24, 32),
+        patch=2,
+        depths=(0, 0, 2),
+        heads=(1, 1, 1),
+        window=6,
+        mlp_ratio=2,
+        dilated=False,
+    ),
+    unrolled=UnrolledConfig(cascades=4, strips=(48, 48, 48, 48, 96)),
+    data=COMPACT.data,
+    augmentation=Augmentation(
+        geometry=1, contrast=0.5, phase=0.2, noise=0.15, mask=0.2, missing=0.06
+    ),
+    training=TrainingConfig(
+        epochs=(20,),
+        passes=3,
+        optimizer="soap",
+        batch_size=1,
+        learning_rate=3e-3,
+        schedule="cosine",
+        betas=(0.95, 0.99),
+        weight_decay=0.02,
+        gradient_clip=1.0,
+        hafnet_loss="rmse",
+    ),
+)
+PRESETS = {"paper": Config(), "compact": COMPACT, "unrolled": UNROLLED}
 
 
 def preset(name: str) -> Config:
-    """`paper`, or `compact`, which trains on a CPU."""
+    """`paper`; `compact`, which trains on a CPU; or `unrolled`, which has data consistency too."""
     check_choice("the preset", name, PRESETS)
     return PRESETS[name]

@@ -4,6 +4,7 @@ import h5py
 import nibabel
 import numpy as np
 import sigpy as sp
+import torch
 
 import opkit
 from opkit.simulation import phantom
@@ -31,6 +32,33 @@ TINY_FLAGS = "--preset compact " + " ".join(
 def tiny(**changes):
     changes = {name.replace("__", "."): value for name, value in changes.items()}
     return opkit.nets.preset("compact").updated(TINY | changes)
+
+
+TINY_UNROLLED = {
+    "hafnet.widths": [2, 4],
+    "hafnet.depths": [0, 1],
+    "hafnet.heads": [1, 1],
+    "unrolled.cascades": 2,
+    "unrolled.strips": [8, 16],
+    "data.size": 24,
+    "training.epochs": [2],
+    "training.passes": 2,
+    "training.batch_size": 2,
+}
+
+
+def tiny_unrolled(**changes):
+    changes = {name.replace("__", "."): value for name, value in changes.items()}
+    return opkit.nets.preset("unrolled").updated(TINY_UNROLLED | changes)
+
+
+def perturbed(model, deviation=0.05):
+    """As if trained: no layer is left at zero."""
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += deviation * torch.randn(parameter.shape, generator=generator)
+    model.finished = True
+    return model.eval()
 
 
 def write_brats(folder, subjects, pattern="{0}/{0}_{1}.nii.gz", names=("t1", "t2"), slices=3):

@@ -15,7 +15,10 @@ app = typer.Typer(help="Reconstruct noisy T1 and undersampled T2 with LHFP and H
 
 Data = Annotated[Path, option("-i", "--input", help="A BraTS, M4Raw or fastMRI folder.")]
 Checkpoint = Annotated[
-    str, option("-c", "--checkpoint", help="A checkpoint, a training folder, or `demo`.")
+    str,
+    option(
+        "-c", "--checkpoint", help="A checkpoint, a training folder, `demo` or `demo-unrolled`."
+    ),
 ]
 Changes = Annotated[
     list[str] | None, option("--set", help="Change a setting, as in data.snr_db=20. Repeatable.")
@@ -30,7 +33,9 @@ def train(
     validation: Annotated[
         Path | None, option("--val", help="Validation folder. Default: hold subjects out.")
     ] = None,
-    preset: Annotated[Literal["paper", "compact"], option(help="compact suits a CPU.")] = "paper",
+    preset: Annotated[
+        Literal["paper", "compact", "unrolled"], option(help="compact and unrolled suit a CPU.")
+    ] = "paper",
     changes: Changes = None,
     device: Device = "cpu",
     precision: Annotated[
@@ -40,7 +45,7 @@ def train(
     resume: Annotated[bool, option("--resume", help="Go on from the last epoch saved.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train the three stages in order."""
+    """Train a model: the paper's three stages in order, or the unrolled one."""
     path = dualdomain.train(
         data,
         output,
@@ -64,7 +69,17 @@ def evaluate(
     compare: Annotated[
         list[str] | None, option(help="Another checkpoint to score, such as an ablation.")
     ] = None,
+    tv: Annotated[
+        Path | None, option(help="Score total variation too, tuned on this folder.")
+    ] = None,
     changes: Changes = None,
+    region: Annotated[
+        Path | None, option(help="A NIfTI mask to score inside too; {} is the scan's name.")
+    ] = None,
+    shift: Annotated[int, option(help="Move T1 against T2 by this many pixels.")] = 0,
+    lesion: Annotated[
+        int, option(help="Insert a lesion of this radius into one contrast, and follow it.")
+    ] = 0,
     all_subjects: Annotated[
         bool, option("--all-subjects", help="Score those that it was trained on too.")
     ] = False,
@@ -77,7 +92,11 @@ def evaluate(
         data,
         output,
         compare=compare or (),
+        tv=tv,
         changes=_parse(changes),
+        region=region,
+        shift=shift,
+        lesion=lesion,
         all_subjects=all_subjects,
         device=device,
         overwrite=overwrite,
@@ -89,10 +108,13 @@ def evaluate(
 @app.command()
 def recon(
     checkpoint: Checkpoint,
-    t1: Annotated[Path, option(help="T1 k-space: .h5 or .npy.")],
-    t2: Annotated[Path, option(help="T2 k-space, zero where it was not sampled.")],
     output: Output,
-    mask: Annotated[Path | None, option(help=".npy mask to apply to T2.")] = None,
+    t1: Annotated[Path | None, option(help="T1 k-space: .h5 or .npy.")] = None,
+    t2: Annotated[Path | None, option(help="T2 k-space, zero where it was not sampled.")] = None,
+    mask: Annotated[Path | None, option(help="Array file of the mask to apply to T2.")] = None,
+    maps: Annotated[
+        Path | None, option(help="Array file of coil maps, for an unrolled model.")
+    ] = None,
     consistent: Annotated[
         bool, option("--consistent", help="Put the measured samples back, noise and all.")
     ] = False,
@@ -106,6 +128,7 @@ def recon(
         t2,
         output,
         mask=mask,
+        maps=maps,
         consistent=consistent,
         device=device,
         overwrite=overwrite,

@@ -8,7 +8,7 @@ import torch
 from opkit.linops.fourier import FFT
 from opkit.nets.checkpoint import load
 from opkit.recipes.dualdomain import figures
-from opkit.recipes.dualdomain.evaluation import domains, run
+from opkit.recipes.dualdomain.methods import domains, run
 from opkit.recipes.dualdomain.samples import Sample
 from opkit.simulation.low_field import add_noise
 from opkit.simulation.masks import line_mask

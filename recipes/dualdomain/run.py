@@ -10,7 +10,8 @@ from torch.optim import Optimizer
 from opkit.checks import InputError
 from opkit.io.staging import check_free, staged
 from opkit.nets import checkpoint
-from opkit.nets.model import DualDomain
+from opkit.nets.config import Config
+from opkit.nets.model import Model
 from opkit.recipes.dualdomain.figures import loss_curves
 
 STATE_FORMAT = "opkit-dualdomain-state"
@@ -28,7 +29,7 @@ class Run:
     def __init__(
         self,
         folder: Path,
-        model: DualDomain,
+        model: Model,
         identity: dict[str, Any],
         resume: bool,
         overwrite: bool,
@@ -82,7 +83,9 @@ class Run:
         # Stages that training has not reached are left out, so the model is usable at any time.
         trained = {epoch["stage"] for epoch in self.history}
         parts = {"lhfp.stages": len(trained - {"hafnet"}), "hafnet.enabled": "hafnet" in trained}
-        model = DualDomain(self.model.config.updated(parts), self.model.coils)
+        config = self.model.config
+        config = config if config.unrolled.cascades else config.updated(parts)
+        model = checkpoint.build(config, self.model.coils)
         model.load_state_dict(self.best, strict=False)
         model.subjects, model.finished = self.model.subjects, self.model.finished
         checkpoint.save(model, self.folder / checkpoint.MODEL_NAME)
@@ -94,8 +97,10 @@ class Run:
 
     def _restore(self) -> None:
         tensors, description = checkpoint.read_tensors(self.folder / STATE, STATE_FORMAT)
+        # A setting that is newer than the run was at its default.
+        stored = json.loads(json.dumps(Config().flattened())) | description["identity"]
         for name, value in self.identity.items():
-            if description["identity"].get(name) != value:
+            if stored.get(name) != value:
                 raise InputError(f"cannot resume {self.folder}: {name} has changed")
         parts: dict[str, dict[str, Tensor]] = {"current": {}, "best": {}, "moments": {}}
         for name, tensor in tensors.items():

@@ -11,7 +11,6 @@ from opkit.checks import InputError
 from opkit.io.cohorts import PairedScan
 from opkit.io.volumes import Volume
 from opkit.linops.fourier import FFT
-from opkit.linops.pointwise import Mask
 from opkit.nets.config import Augmentation, DataConfig
 from opkit.nets.kspace import PLANE
 from opkit.simulation import low_field
@@ -35,6 +34,7 @@ class Slices(Dataset[Sample]):
         config: DataConfig,
         augmentation: Augmentation = Augmentation(),
         draw: tuple[int, ...] = (),
+        passes: int = 1,
     ) -> None:
         self.config, self.augmentation, self.draw = config, augmentation, draw
         self.items = [
@@ -42,7 +42,7 @@ class Slices(Dataset[Sample]):
             for scan in scans
             for rep in range(scan.repetitions)
             for index in _central(scan.shape[0], config.central_slices)
-        ]
+        ] * passes
 
     def __len__(self) -> int:
         return len(self.items)
@@ -50,22 +50,30 @@ class Slices(Dataset[Sample]):
     def __getitem__(self, item: int) -> Sample:
         scan, rep, index = self.items[item]
         rng = np.random.default_rng([self.config.seed, item, len(self.draw), *self.draw])
-        contrasts = [self._contrast(volumes, rep, index) for volumes in (scan.t1, scan.t2)]
-        source, target, image = map(np.stack, zip(*contrasts, strict=True))
+        repeated = len(scan.t1) + len(scan.t2) > 2
+        contrasts = [self._contrast(part, rep, index, repeated) for part in (scan.t1, scan.t2)]
+        coils, image = map(np.stack, zip(*contrasts, strict=True))
         add_phase = self.config.phase and not scan.t1[0].is_kspace
-        source, target, image = self._augment(source, target, image, add_phase, rng)
-        fft = FFT(source.shape, PLANE)
-        measured, kspace = fft(source), fft(target)
+        coils, image = self._augment(coils, image, add_phase, rng)
+        spectra = FFT(coils.shape, PLANE)(coils)
+        measured, kspace = spectra[:, 0].copy(), spectra[:, -1]
         snr_db = self.config.snr_db
         if snr_db is not None and scan.repetitions == 1:
             if rng.random() < self.augmentation.noise:
                 snr_db += rng.uniform(*SNR_RANGE_DB)
             measured = low_field.add_noise(measured, snr_db, rng)
-        measured[1] = Mask(measured[1].shape, self._mask(rng))(measured[1])
-        return Sample(measured, kspace, np.ascontiguousarray(image))
+        measured[1] *= self._mask(rng)
+        sample = Sample(measured, kspace, np.ascontiguousarray(image))
+        if rng.random() < self.augmentation.missing:
+            missing = rng.integers(2)
+            for array in sample:
+                array[missing] = 0
+        return sample
 
-    def _contrast(self, volumes: list[Volume], rep: int, index: int) -> tuple[Array, Array, Array]:
-        """The input's coil images, the target's, and the target magnitude."""
+    def _contrast(
+        self, volumes: list[Volume], rep: int, index: int, repeated: bool
+    ) -> tuple[Array, Array]:
+        """The input's coil images, then the target's if they differ; and the target magnitude."""
         repeats = np.stack([volume.read(index) for volume in volumes]).astype(np.complex64)
         if volumes[0].is_kspace:
             repeats = FFT(repeats.shape, PLANE).H(repeats)
@@ -73,24 +81,27 @@ class Slices(Dataset[Sample]):
         source = repeats[rep]
         if self.config.leave_one_out and len(repeats) > 1:
             repeats = np.delete(repeats, rep, axis=0)
+        magnitude = np.hypot.reduce(np.abs(repeats), axis=1).mean(axis=0)
+        if not repeated:
+            return repeats, magnitude
         # Phase drifts between repetitions, and would cancel signal in a plain complex average.
         drift = np.angle((repeats * source.conj().astype(complex)).sum((1, 2, 3), keepdims=True))
         target = (repeats * np.exp(-1j * drift).astype(np.complex64)).mean(axis=0)
-        return source, target, np.hypot.reduce(np.abs(repeats), axis=1).mean(axis=0)
+        return np.stack([source, target]), magnitude
 
     def _augment(
-        self, source: Array, target: Array, image: Array, add_phase: bool, rng: np.random.Generator
-    ) -> tuple[Array, Array, Array]:
+        self, coils: Array, image: Array, add_phase: bool, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         chance = self.augmentation
         if rng.random() < chance.geometry:
-            source, target, image = low_field.reorient([source, target, image], rng)
+            coils, image = low_field.reorient([coils, image], rng)
         if rng.random() < chance.contrast:
             gain = low_field.contrast_gain(image, rng)
-            source, target, image = source * gain[:, None], target * gain[:, None], image * gain
+            coils, image = coils * gain[:, None, None], image * gain
         if rng.random() < chance.phase or add_phase:
-            phase = np.stack([low_field.smooth_phase(plane.shape, rng) for plane in image])[:, None]
-            source, target = source * phase, target * phase
-        return source, target, image
+            phase = np.stack([low_field.smooth_phase(plane.shape, rng) for plane in image])
+            coils = coils * phase[:, None, None]
+        return coils, image
 
     def _mask(self, rng: np.random.Generator) -> Array:
         config = self.config

@@ -121,7 +121,7 @@ def test_a_checkpoint_round_trips(rng, model, tmp_path):
         (lambda raw: raw[:-100], "damaged or is not a safetensors"),
         (lambda raw: raw[:-1] + bytes([raw[-1] ^ 1]), "checksum"),
         (lambda raw: raw.replace(b'coils\\": 2', b'coils\\": 3'), "checksum"),
-        (lambda raw: raw.replace(b'"version":"1"', b'"version":"9"'), "format version 9"),
+        (lambda raw: raw.replace(b'"version":"2"', b'"version":"9"'), "format version 9"),
         (lambda raw: safetensors.torch.save({"x": torch.ones(1)}), "expected opkit-dualdomain"),
     ],
 )
@@ -150,3 +150,16 @@ def test_the_bundled_model_beats_zero_filling_on_a_phantom(rng, shape, phase):
     results = opkit.nets.load("demo").reconstruct(kspace[:1], kspace[1:], mask)
     for result, k, reference in zip(results, kspace, truth, strict=True):
         assert error(result[0], reference) < 0.7 * error(np.abs(sp.ifft(k[0])), reference)
+
+
+def test_the_bundled_version_1_checkpoint_gives_what_it_did_when_released():
+    kspace = opkit.FFT((2, 1, 1, 45, 45), (-2, -1))(phantom.t1_and_t2(45)[:, None, None])
+    released = {
+        False: [[0.5744, 0.50384, 0.49481, 0.55858], [0.70753, 0.75693, 0.78917, 0.78418]],
+        True: [[0.54433, 0.49974, 0.49974, 0.54433], [0.7213, 0.79635, 0.81759, 0.76955]],
+    }
+    assert b'"version":"1"' in checkpoint.BUNDLED["demo"].read_bytes()
+    model, mask = opkit.nets.load("demo"), line_mask(45, 3, 0.15, "regular")
+    for consistent, expected in released.items():
+        images = np.array(model.reconstruct(*kspace, mask, consistent=consistent))
+        np.testing.assert_allclose(images[:, 0, 22, 10:40:8], expected, atol=5e-5)

@@ -10,7 +10,7 @@ import opkit
 from opkit.io.volumes import KSpaceVolume
 from opkit.recipes.dualdomain.scores import Scores, score
 from opkit.simulation import line_mask
-from tests.cohorts import TINY_FLAGS, tiny, write_brats, write_kspace, write_m4raw
+from tests.cohorts import TINY_FLAGS, TINY_UNROLLED, tiny, write_brats, write_kspace, write_m4raw
 from tests.reference import error, noise
 
 
@@ -127,3 +127,27 @@ def test_bad_commands(assert_refused, tmp_path, command, message):
         np.save(name, array)
     opkit.nets.save(opkit.nets.DualDomain(tiny(), 4), "coils/model.safetensors")
     assert_refused(f"dualdomain {command}", message)
+
+
+def test_an_unrolled_model_trains_on_four_coils_and_reconstructs_one_contrast_of_two(
+    run, assert_refused, rng, tmp_path
+):
+    write_m4raw(tmp_path / "m4raw", "abc", slices=1)
+    changes = TINY_UNROLLED | {"training.epochs": [1], "training.passes": 1}
+    changes |= {"data.acceleration": 2, "data.centre": 0.5}  # enough to calibrate T2 alone
+    flags = " ".join(f"--set {name}={value}".replace(", ", ",") for name, value in changes.items())
+    assert run(f"dualdomain train -i m4raw -o run --preset unrolled {flags}")[0] == 0
+    status, out, _ = run("dualdomain eval -c run -i m4raw -o scores")
+    assert (status, "| Each contrast alone |" in out) == (0, True)
+
+    kspace, maps = noise(rng, 2, 17, 2, 10, 12)
+    mask = line_mask(12, 2, 0.2)
+    np.save("t2.npy", kspace), np.save("maps.npy", maps), np.savez("mask.npz", mask)
+    assert run("dualdomain recon -c run --t2 t2.npy --mask mask.npz --maps maps.npy -o out")[0] == 0
+    expected = opkit.nets.load("run").reconstruct(None, kspace, mask, maps=maps)[1]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["t2.nii.gz"]
+    assert error(nibabel.load("out/t2.nii.gz").get_fdata(), np.moveaxis(expected, 0, -1)) < 1e-6
+    np.save("single.npy", kspace[:, 0])
+    assert_refused("dualdomain recon -c demo --t2 single.npy -o other", "T1 is missing")
+    assert_refused("dualdomain recon -c run -o other", "neither T1 nor T2")
+    assert_refused("dualdomain recon -c run --t2 t2.npy --maps mask.npz -o other", "maps has shape")

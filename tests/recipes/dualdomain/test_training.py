@@ -1,8 +1,11 @@
 import itertools
 import json
+import os
+import socket
 import subprocess
 import sys
 import time
+from functools import partialmethod
 
 import numpy as np
 import pytest
@@ -11,14 +14,14 @@ from torch.utils.data import default_collate
 
 import opkit
 from opkit.io.cohorts import find_scans
-from opkit.nets import DualDomain
-from opkit.nets.config import TrainingConfig
+from opkit.nets import DualDomain, checkpoint
+from opkit.nets.config import Config, TrainingConfig
 from opkit.recipes.dualdomain import train
 from opkit.recipes.dualdomain.objectives import Objective, networks
 from opkit.recipes.dualdomain.run import Run
 from opkit.recipes.dualdomain.samples import Slices
-from opkit.recipes.dualdomain.training import Trainer, learning_rate
-from tests.cohorts import TINY_FLAGS, tiny, write_brats, write_kspace
+from opkit.recipes.dualdomain.training import OPTIMIZERS, Trainer, learning_rate
+from tests.cohorts import TINY_FLAGS, tiny, tiny_unrolled, write_brats, write_kspace
 
 
 @pytest.fixture(scope="module")
@@ -199,3 +202,102 @@ def test_a_workers_error_is_one_line(tmp_path):
         write_kspace(tmp_path / "data" / f"{study}_T{contrast}01.h5", kspace)
     with pytest.raises(opkit.InputError, match=r"^slice 1 of \S+ holds NaN or infinite values$"):
         train(tmp_path / "data", tmp_path / "run", tiny(), workers=1, progress=False)
+
+
+def interrupted(monkeypatch, data, folder, config):
+    """Train for one more epoch."""
+    save = Run.save
+
+    def save_and_die(self):
+        save(self)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "save", save_and_die)
+        with pytest.raises(KeyboardInterrupt):
+            train(data, folder, config, resume=True, progress=False)
+
+
+def test_a_version_1_run_opens_and_resumes(data, tmp_path, monkeypatch):
+    config, old = tiny(lhfp__stages=0), tmp_path / "old"
+    train(data, tmp_path / "straight", config, progress=False)
+    with monkeypatch.context() as patch:
+        newer = {"unrolled": True, "augmentation": {"missing"}, "training": {"passes", "optimizer"}}
+        patch.setattr(checkpoint, "VERSION", 1)
+        patch.setattr(Config, "model_dump", partialmethod(Config.model_dump, exclude=newer))
+        interrupted(monkeypatch, data, old, config)
+    for name in "model", "state":
+        header = (old / f"{name}.safetensors").read_bytes()
+        assert (b'"version":"1"' in header, b"cascades" in header) == (True, False)
+    assert opkit.nets.load(old).config == config
+    with pytest.raises(opkit.InputError, match=r"training\.passes has changed"):
+        train(data, old, config.updated({"training.passes": 2}), resume=True)
+    train(data, old, config, resume=True, progress=False)
+    assert same_weights(old, tmp_path / "straight")
+
+
+def test_the_unrolled_model_learns_and_resumes_exactly(data, tmp_path, monkeypatch):
+    config = tiny_unrolled(augmentation__missing=0.3, training__passes=4)
+    train(data, tmp_path / "straight", config, progress=False)
+    interrupted(monkeypatch, data, tmp_path / "broken", config)
+    train(data, tmp_path / "broken", config, resume=True, progress=False)
+    first, second = (epoch["validation"]["loss"] for epoch in history(tmp_path / "broken"))
+    assert second < first
+    assert same_weights(tmp_path / "broken", tmp_path / "straight")
+
+
+def test_soap_solves_an_ill_conditioned_problem_that_adam_cannot():
+    torch.manual_seed(0)
+    inputs = torch.linalg.qr(torch.randn(12, 12)).Q * torch.logspace(0, -2, 12)
+    truth, errors = torch.randn(5, 12), {}
+    for name, make in OPTIMIZERS.items():
+        weight = torch.zeros(5, 12, requires_grad=True)
+        optimizer = make([weight], betas=(0.9, 0.9), weight_decay=0)
+        for step in range(300):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 300)
+            optimizer.zero_grad()
+            ((weight - truth) @ inputs).square().sum().backward()
+            optimizer.step()
+        errors[name] = (weight - truth).norm()
+    assert errors["soap"] < 0.1 * errors["adamw"]
+
+
+def test_two_processes_match_one_at_the_same_total_batch(data, tmp_path):
+    # Six slices in batches of five: parts of three and two, then one and none.
+    changes = {"training.batch_size": 5, "lhfp.stages": 1}
+    train(data, tmp_path / "one", tiny().updated(changes), progress=False)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    torchrun = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    program = ["--no-python", sys.executable, "-c", "from opkit.recipes.cli import main; main()"]
+    flags = [*TINY_FLAGS.split(), *(f"--set={name}={value}" for name, value in changes.items())]
+    command = [
+        *torchrun.split(),
+        *program,
+        "dualdomain",
+        "train",
+        "-i",
+        data,
+        "-o",
+        tmp_path / "two",
+    ]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    subprocess.run([sys.executable, *command, *flags], env=loopback, check=True, timeout=300)
+    for one, two in zip(history(tmp_path / "one"), history(tmp_path / "two"), strict=True):
+        assert two["training"] == pytest.approx(one["training"], rel=1e-5)
+        assert two["validation"] == pytest.approx(one["validation"], rel=1e-5)
+    one, two = (opkit.nets.load(tmp_path / name).state_dict() for name in ("one", "two"))
+    torch.testing.assert_close(two, one, rtol=0, atol=2e-5)
+
+
+def test_running_out_of_gpu_memory_is_one_line(data, tmp_path, monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0\nhas")
+
+    monkeypatch.setattr(Objective, "forward", exhaust)
+    with pytest.raises(
+        MemoryError, match=r"^the GPU .* 2\.00 GiB more: lower training\.batch_size"
+    ):
+        train(data, tmp_path, tiny(), progress=False)
