@@ -68,7 +68,7 @@ def _plain(work: Workload) -> bool:
 
 
 def _tolerances(work: Workload) -> Choices:
-    return [_grid(tol=(1e-3, 2e-3, 3e-3, 5e-3, 1e-2))]
+    return [_grid(tol=(1e-3, 2e-3, 3e-3, 4e-3, 5e-3, 7e-3, 1e-2))]
 
 
 def _finufft(work: Workload) -> Choices | None:

@@ -33,6 +33,12 @@ def as_complex(array: Array) -> Array:
 
 def as_finite(name: str, value: Any, *, real: bool = False) -> Array:
     """`value` as a non-empty array of finite numbers, on its own device."""
+    array = _as_numbers(name, value, real)
+    _check_finite(name, _is_finite(array))
+    return array
+
+
+def _as_numbers(name: str, value: Any, real: bool) -> Array:
     xp = namespace(value)
     try:
         with sp.get_device(value):
@@ -44,9 +50,23 @@ def as_finite(name: str, value: Any, *, real: bool = False) -> Array:
         raise InputError(f"{name} has dtype {array.dtype}, expected {kind}")
     if array.size == 0:
         raise InputError(f"{name} is empty: it has shape {array.shape}")
+    return array
+
+
+def _is_finite(array: Array) -> bool:
     with sp.get_device(array):
-        if not xp.isfinite(array).all():
-            raise InputError(f"{name} holds NaN or infinite values")
+        return bool(namespace(array).isfinite(as_reals(array)).all())
+
+
+def _check_finite(name: str, finite: bool) -> None:
+    if not finite:
+        raise InputError(f"{name} holds NaN or infinite values")
+
+
+def as_reals(array: Array) -> Array:
+    """The real and imaginary parts of a contiguous array, whose functions are vectorised."""
+    if array.dtype.kind == "c" and array.flags.c_contiguous:
+        return array.reshape(-1).view(array.real.dtype)
     return array
 
 
@@ -69,14 +89,14 @@ def shared(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def lookup(*args: P.args, **kwargs: P.kwargs) -> T:
-        key = (*map(_fingerprint, args), *((k, _fingerprint(v)) for k, v in kwargs.items()))
+        key = (*map(fingerprint, args), *((k, fingerprint(v)) for k, v in kwargs.items()))
         result = results.get(key)
         return results.setdefault(key, function(*args, **kwargs)) if result is None else result
 
     return lookup
 
 
-def _fingerprint(value: Any) -> Any:
+def fingerprint(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     return value.shape, value.dtype, xxhash.xxh3_128_digest(np.ascontiguousarray(value).data)
@@ -89,6 +109,10 @@ class Constant:
         self.host = host
         self.shape: tuple[int, ...] = host.shape
         self._copies: dict[Hashable, Array] = {}
+
+    @functools.cached_property
+    def finite(self) -> bool:
+        return _is_finite(self.host)
 
     def like(self, x: Array) -> Array:
         """The values on the device of `x` and in its precision. Real values stay real."""
@@ -107,7 +131,9 @@ def placement(x: Array) -> Hashable:
 
 def constant(name: str, value: Any, *, real: bool = False) -> Constant:
     """A checked, private copy of an argument. Equal arrays share one."""
-    return _private_copy(sp.to_device(as_finite(name, value, real=real)))
+    copy = _private_copy(sp.to_device(_as_numbers(name, value, real)))
+    _check_finite(name, copy.finite)
+    return copy
 
 
 @shared

@@ -7,9 +7,10 @@ import sigpy as sp
 from sigpy.linop import Linop
 
 from opkit import threads
-from opkit.arrays import Array, Constant, cis, namespace
+from opkit.arrays import Array, Constant, as_reals, cis, namespace
 from opkit.linops.algebra import normal
 
+MODEST = 2.0**10
 OUT_OF_RANGE = "the operator gave NaN or left the range of its precision: check its scale"
 
 
@@ -30,7 +31,9 @@ class NormalEquations:
         self._normal, limits = normal(A), np.finfo(y.dtype)
         self._tiny, self._huge = float(limits.tiny), float(limits.max)
         data_scale = self._in_range(_power_of_two(peak(y)))
-        y = y / data_scale
+        # The data are the largest array here, so they are copied only if they must be.
+        data_scale = 1.0 if 1 / MODEST < data_scale < MODEST else data_scale
+        y = y if data_scale == 1 else y / data_scale
         b = A.H(y).astype(y.dtype, copy=False)
         # What is this small has lost digits, unless it is zero in double precision too.
         if peak(b) < self._tiny / float(limits.eps) and A.H(y.astype(np.complex128)).any():
@@ -82,8 +85,11 @@ def norm(x: Array) -> float:
 
 
 def peak(x: Array) -> float:
+    """The largest magnitude, or that of a real or imaginary part."""
     with sp.get_device(x):
-        return float(abs(x).max())
+        parts = as_reals(x)
+        parts = abs(parts) if parts.dtype.kind == "c" else parts
+        return float(max(parts.max(), -parts.min()))
 
 
 def _scaled(x: Array, factor: float) -> Array:

@@ -1,9 +1,10 @@
-"""The library FFT: ducc0 on the CPU, cuFFT on a GPU. No other module imports ducc0."""
+"""The library transforms: ducc0 on the CPU, cuFFT on a GPU. No other module imports ducc0."""
 
 import ducc0
+import numpy as np
 
 from opkit import threads
-from opkit.arrays import Array, namespace, on_cpu
+from opkit.arrays import Array, on_cpu
 from opkit.checks import Shape
 
 
@@ -11,7 +12,31 @@ def fft_in_place(x: Array, axes: Shape, *, inverse: bool = False) -> None:
     """Overwrite `x` with its uncentred transform, unscaled in both directions."""
     if on_cpu(x):
         ducc0.fft.c2c(x, axes, not inverse, out=x, nthreads=threads.available())
-    elif inverse:
-        x[...] = namespace(x).fft.ifftn(x, axes=axes, norm="forward")
-    else:
-        x[...] = namespace(x).fft.fftn(x, axes=axes)
+        return
+    from cupyx.scipy import fft
+
+    transform, norm = (fft.ifftn, "forward") if inverse else (fft.fftn, "backward")
+    result = transform(x, axes=axes, norm=norm, overwrite_x=True)  # CuPy caches the plan
+    if result.data.ptr != x.data.ptr:
+        x[...] = result
+
+
+class LibraryNufft:
+    """The unscaled transform between one flattened image and `coord` (sample, ndim)."""
+
+    def __init__(self, shape: Shape, coord: Array, tol: float, real: np.dtype) -> None:
+        self.shape = shape
+        self.plan = ducc0.nufft.plan(
+            nu2u=False,
+            coord=(coord / shape).astype(real),
+            grid_shape=shape,
+            epsilon=tol,
+            nthreads=threads.available(),
+            periodicity=1.0,
+        )
+
+    def forward(self, image: Array, out: Array = None) -> Array:
+        return self.plan.u2nu(grid=image.reshape(self.shape), forward=True, out=out)
+
+    def adjoint(self, samples: Array) -> Array:
+        return self.plan.nu2u(points=samples, forward=False).ravel()

@@ -7,6 +7,9 @@ The lane count must be known when a loop compiles, so it travels as the length o
 Arrays are C-ordered and complex, and are indexed as if flat.
 """
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +18,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from opkit.kernels.prime_factor import small_dft
+from opkit.kernels.small_dft import small_dft
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 INT32 = ir.IntType(32)
@@ -35,7 +38,8 @@ class Pack(types.Type):  # type: ignore[misc]
 class _PackModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, pack: Pack) -> None:
         part = manager.lookup(pack.real).get_value_type()
-        super().__init__(manager, pack, ir.VectorType(part, 2 * pack.lanes))
+        # LLVM would take any other length apart at each turn of a loop. The spare parts are dead.
+        super().__init__(manager, pack, ir.VectorType(part, 2 << (pack.lanes - 1).bit_length()))
 
 
 @intrinsic
@@ -52,7 +56,8 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         address = _address(context, builder, array, pack, *args[:2])
-        return builder.load(address, align=pack.real.bitwidth // 8)
+        vector = builder.load(address, align=pack.real.bitwidth // 8)
+        return _resized(builder, vector, context.get_value_type(pack).count)
 
     return pack(array, types.intp, lanes), emit
 
@@ -63,7 +68,9 @@ def store(_: Any, array: Any, index: Any, pack: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = _address(context, builder, array, pack, *args[:2])
-        builder.store(args[2], address, align=pack.real.bitwidth // 8)
+        builder.store(
+            _resized(builder, args[2], 2 * pack.lanes), address, align=pack.real.bitwidth // 8
+        )
 
     return types.void(array, types.intp, pack), emit
 
@@ -89,9 +96,18 @@ def vdot(_: Any, left: Any, right: Any) -> Any:
     """sum(conj(left) * right) over the lanes."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        # Whole registers are summed first, as sums within one are slow.
+        size = math.gcd(2 * left.lanes, 8)
+        pieces = [
+            [_shuffle(builder, vector, list(range(first, first + size))) for vector in args]
+            for first in range(0, 2 * left.lanes, size)
+        ]
+        straight = (_Term(builder, a).times(b) for a, b in pieces)
+        crossed = (_Term(builder, a).times(_swap_parts(builder, b)) for a, b in pieces)
+        real, imaginary = (functools.reduce(operator.add, terms) for terms in (straight, crossed))
+        signed = imaginary.times(imaginary.vector.type([1.0, -1.0] * (size // 2)))
         result = context.make_complex(builder, left.dtype)
-        result.real = _sum(builder, builder.fmul(args[0], args[1]))
-        result.imag = _sum(builder, builder.fmul(_times_i(builder, args[0]), args[1]))
+        result.real, result.imag = _sum(builder, real.vector), _sum(builder, signed.vector)
         return result._getvalue()
 
     return left.dtype(left, right), emit
@@ -99,22 +115,63 @@ def vdot(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def butterfly(
-    _: Any, array: Any, index: Any, stride: Any, sign: Any, radix: Any, lanes: Any
+    _: Any, array: Any, index: Any, stride: Any, twiddles: Any, inverse: Any, radix: Any, lanes: Any
 ) -> Any:
-    """Replace len(radix) packs, `stride` apart, by their DFT. `sign` is that of the exponent."""
+    """Replace len(radix) packs, `stride` apart, by their DFT times `twiddles`, or undo that.
+
+    `inverse` is a literal, and `twiddles` a tuple for all packs but the first, or empty.
+    """
+    if not isinstance(inverse, types.Literal):
+        return None
     pack, count = Pack(array.dtype, len(lanes)), len(radix)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        value, first, stride, sign = args[:4]
+        value, first, stride, factors = args[:4]
         align = pack.real.bitwidth // 8
         indices = [builder.add(first, builder.mul(stride, stride.type(j))) for j in range(count)]
         addresses = [_address(context, builder, array, pack, value, index) for index in indices]
-        spectrum = small_dft([_Term(builder, builder.load(a, align=align)) for a in addresses])
-        inverse = builder.icmp_signed(">", sign, sign.type(0))
-        for k, term in enumerate(spectrum):
-            builder.store(term.vector, builder.select(inverse, addresses[-k], addresses[k]), align)
+        parts = cgutils.unpack_tuple(builder, factors, len(twiddles))
+        turns = [context.make_complex(builder, pack.dtype, part) for part in parts]
 
-    return types.void(array, types.intp, types.intp, types.intp, radix, lanes), emit
+        def turned(terms: list[_Term], sign: float) -> list[_Term]:
+            others = [term.turned(turn, sign) for term, turn in zip(terms[1:], turns, strict=False)]
+            return [terms[0], *others] if turns else terms
+
+        terms = [_Term(builder, builder.load(address, align=align)) for address in addresses]
+        if inverse.literal_value:
+            terms = small_dft(turned(terms, -1.0))
+            terms[1:] = terms[:0:-1]
+        else:
+            terms = turned(small_dft(terms), 1.0)
+        for term, address in zip(terms, addresses, strict=True):
+            builder.store(term.vector, address, align)
+
+    return types.void(array, types.intp, types.intp, twiddles, inverse, radix, lanes), emit
+
+
+@intrinsic
+def read_tuple(_: Any, pointer: Any, index: Any, length: Any) -> Any:
+    """len(length) values from `pointer[index]` on."""
+    result = types.UniTuple(pointer.dtype, len(length))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = builder.gep(args[0], [args[1]])
+        values = [builder.load(builder.gep(first, [INT32(j)])) for j in range(len(length))]
+        return context.make_tuple(builder, result, values)
+
+    return result(pointer, types.intp, length), emit
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the `numba.cfunc` at `address` with a tuple of integers, some of them addresses."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        values = cgutils.unpack_tuple(builder, args[1])
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], signature.as_pointer()), values)
+
+    return types.void(types.intp, types.UniTuple(types.intp, len(arguments))), emit
 
 
 class _Term:
@@ -138,13 +195,32 @@ class _Term:
         imaginary = self._emit(self.builder.fmul, _swap_parts(self.builder, vector), signed)
         return real + imaginary if factor.real else imaginary
 
+    def times(self, vector: Any) -> "_Term":
+        """Part by part."""
+        return self._emit(self.builder.fmul, self.vector, vector)
+
+    def turned(self, factor: Any, sign: float) -> "_Term":
+        """Times a complex variable, or its conjugate if `sign` is -1."""
+        builder, vector = self.builder, self.vector
+        signs = vector.type([-sign, sign] * (vector.type.count // 2))
+        imaginary = builder.fmul(_repeated(builder, factor.imag, vector.type), signs)
+        crossed = builder.fmul(_swap_parts(builder, vector), imaginary)
+        return _Term(builder, _fma(builder, factor.real, vector, crossed))
+
     def _emit(self, instruction: Any, left: Any, right: Any) -> "_Term":
         return _Term(self.builder, instruction(left, right, flags=["contract"]))
 
 
 def _address(context: Any, builder: Any, array: Any, pack: Pack, value: Any, index: Any) -> Any:
     data = context.make_array(array)(context, builder, value).data
-    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(pack).as_pointer())
+    stored = ir.VectorType(context.get_value_type(pack.real), 2 * pack.lanes)
+    return builder.bitcast(builder.gep(data, [index]), stored.as_pointer())
+
+
+def _resized(builder: Any, vector: Any, count: int) -> Any:
+    """Cut, or lengthened by zeros."""
+    order = [min(part, vector.type.count) for part in range(count)]
+    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(INT32, count)(order))
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -159,10 +235,12 @@ def _times_i(builder: Any, vector: Any) -> Any:
     return (_Term(builder, vector) * 1j).vector
 
 
+def _repeated(builder: Any, scalar: Any, kind: Any) -> Any:
+    return _shuffle(builder, builder.insert_element(kind(None), scalar, INT32(0)), [0] * kind.count)
+
+
 def _fma(builder: Any, scalar: Any, vector: Any, addend: Any) -> Any:
-    first = builder.insert_element(vector.type(None), scalar, INT32(0))
-    repeated = _shuffle(builder, first, [0] * vector.type.count)
-    product = builder.fmul(repeated, vector, flags=["contract"])
+    product = builder.fmul(_repeated(builder, scalar, vector.type), vector, flags=["contract"])
     return builder.fadd(product, addend, flags=["contract"])
 
 

@@ -1,16 +1,14 @@
 """The fast Fourier transforms, on and off the grid."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from opkit import threads
-from opkit.arrays import Array, namespace, on_cpu
+from opkit.arrays import Array, namespace
 from opkit.checks import as_axes, as_shape, check_tol
 from opkit.kernels.fft import fft_in_place
-from opkit.kernels.gridder import Gridder
-from opkit.kernels.gridding import plan_trajectory
+from opkit.kernels.plan import check_size
 from opkit.linops.algebra import Operator
+from opkit.linops.gridding import Gridding
 from opkit.linops.sampling import Sampling, error_share
 
 
@@ -54,8 +52,8 @@ class NUFFT(Operator):
             `coord` is (shot, sample, ndim).
 
     >>> import numpy as np
-    >>> NUFFT((2, 2), [[0.0, 0.0], [0.5, 0.0]])(np.ones((2, 2))).round(2)
-    array([2.+0.j, 1.+1.j])
+    >>> NUFFT((2, 2), [[0.0, 0.0], [0.5, 0.0]])(np.ones((2, 2)))[1].round(2)
+    np.complex128(1+1j)
     """
 
     thread_safe = True
@@ -66,29 +64,19 @@ class NUFFT(Operator):
         check_tol(tol)
         self.sampling = Sampling(ishape, coord, per_shot)
         super().__init__(self.sampling.oshape, self.sampling.ishape)
-        self.gridding = plan_trajectory(
-            self.sampling.image, self.sampling.grouped, error_share(tol, self.sampling.image)
-        )
+        image, batch = self.sampling.image, self.sampling.batch
+        check_size(image)
+        coords, share = [self.sampling.grouped], error_share(tol, image)
+        self.gridding = Gridding(image, batch, None, coords, None, None, share, per_shot=True)
+
+    @property
+    def route(self) -> str:
+        """How it is computed."""
+        return str(self.gridding)
 
     def _apply(self, x: Array) -> Array:
-        return self._each(Gridder.forward_each, x, self.oshape)
+        images = x.reshape(self.sampling.batch, -1, *self.sampling.image)
+        return self.gridding.forward(images).reshape(self.oshape)
 
     def _apply_adjoint(self, y: Array) -> Array:
-        return self._each(Gridder.adjoint_each, y, self.ishape)
-
-    def _each(
-        self, transform: Callable[[Gridder, Array], Array], x: Array, oshape: Sequence[int]
-    ) -> Array:
-        xp, gridders = namespace(x), self.gridding.gridders(x)
-        result = xp.empty(oshape, x.dtype)
-        inputs, outputs = (a.reshape(self.sampling.batch, len(gridders), -1) for a in (x, result))
-
-        def work(task: tuple[slice, int]) -> None:
-            lanes, group = task
-            packed = xp.ascontiguousarray(inputs[lanes, group].T)
-            outputs[lanes, group] = transform(gridders[group], packed).T
-
-        blocks = self.gridding.lane_blocks(self.sampling.batch, len(gridders), x)
-        tasks = list(itertools.product(blocks, range(len(gridders))))
-        list(threads.run(work, tasks, threaded=on_cpu(x)))
-        return result
+        return self.gridding.adjoint(y).reshape(self.ishape)

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from sigpy.linop import Linop
 
-from opkit import threads
 from opkit.arrays import Array, Constant, constant
 from opkit.checks import InputError, as_shape
 from opkit.linops.algebra import Composite, Operator
+from opkit.linops.routes import can_share_a_route, cheapest_route
+from opkit.linops.sense import Sense
+from opkit.linops.signal import mix
 from opkit.linops.stacks import BlockDiagonal
 
 
@@ -21,16 +23,14 @@ class Mixing(Operator):
         self.matrix = Constant(matrix)
 
     def _apply(self, x: Array) -> Array:
-        return _mix(self.matrix.like(x), x)
+        return _new(mix(self.matrix.like(x), x), x)
 
     def _apply_adjoint(self, y: Array) -> Array:
-        return _mix(self.matrix.like(y).conj().T, y)
+        return _new(mix(self.matrix.like(y).conj().T, y), y)
 
 
-def _mix(matrix: Array, images: Array) -> Array:
-    with threads.serial_blas():
-        mixed = matrix @ images.reshape(len(images), -1)
-    return mixed.reshape(-1, *images.shape[1:])
+def _new(result: Array, operand: Array) -> Array:
+    return result.copy() if result is operand else result
 
 
 class TemporalBasis(Mixing):
@@ -79,7 +79,16 @@ class LowRank(Composite):
                 f"basis has shape {self.temporal.basis.shape}, expected (rep, rank) "
                 f"with a row for each of the {len(self.frames)} frames"
             )
-        super().__init__(self.encoding * self.temporal)
+        signals = [A.signal for A in self.frames if type(A) is Sense and not A.exact]
+        if len(signals) == len(self.frames) and can_share_a_route(signals):
+            super().__init__(cheapest_route(signals, self.temporal.matrix.host))
+        else:
+            super().__init__(self.encoding * self.temporal)
+
+    @property
+    def route(self) -> str:
+        """How it is computed. Frames share work if only their sampling and phases differ."""
+        return getattr(self.model, "route", "each frame by its own operator")
 
     def expand(self, U: Array) -> Array:
         """The series (rep, *image) that `U` (rank, *image) stands for."""

@@ -39,7 +39,7 @@ class Sampling:
             batch = batch[:-1]
         self.oshape = (*batch, *self.samples)
         self.batch, self.groups = math.prod(batch), shape[0] if per_shot else 1
-        _check_units(self.coord.host.reshape(-1, ndim), self.image)
+        check_units(self.coord.host, self.image)
 
     @property
     def grouped(self) -> Array:
@@ -56,7 +56,8 @@ def error_share(tol: float, image: Sequence[int]) -> float:
     return max(0.7 * margin * tol, SMALLEST_SHARE)
 
 
-def _check_units(coord: Array, image: Shape) -> None:
+def check_units(coord: Array, image: Shape) -> None:
+    coord = coord.reshape(-1, len(image))
     reach = [float(np.abs(k).max()) for k in coord.T]
     for axis, (k, size) in enumerate(zip(reach, image, strict=True)):
         if size > 1 and k > MAX_REACH * size + 1:

@@ -1,19 +1,24 @@
 """The signal model of one image: its arguments, and the route that computes it."""
 
+import functools
+
 import numpy as np
+import sigpy as sp
+from sigpy.linop import Linop
 
 from opkit.arrays import Array, Constant, constant, shared
 from opkit.checks import InputError, check_broadcasts, check_shape, check_tol
+from opkit.kernels.plan import check_size
 from opkit.kernels.segmentation import Segmentation, segment
-from opkit.linops.algebra import Composite
-from opkit.linops.cartesian_sense import CartesianSense
+from opkit.linops.algebra import Operator, Product
 from opkit.linops.dft import DFT
-from opkit.linops.gridded_sense import GriddedSense
 from opkit.linops.pointwise import CoilMaps, ShotPhase, as_images
-from opkit.linops.sampling import Sampling, as_off_resonance, as_times, error_share
+from opkit.linops.routes import cheapest_route
+from opkit.linops.sampling import as_off_resonance, as_times, check_units, error_share
+from opkit.linops.signal import Signal
 
 
-class Sense(Composite):
+class Sense(Operator):
     """Phase-corrected, time-segmented SENSE: FORGE's `pcSenseTimeSeg`.
 
     y[c,s,m] = 1/sqrt(n) sum_j maps[c,j] exp(+i shot_phase[s,j]) x[j]
@@ -42,6 +47,8 @@ class Sense(Composite):
     <[4, 3, 100]x[16, 16]> Sense Linop>
     """
 
+    thread_safe = True
+
     def __init__(
         self,
         maps: Array,
@@ -59,8 +66,9 @@ class Sense(Composite):
     ) -> None:
         check_tol(tol)
         coil_maps = as_images("maps", maps, "coil")
-        coils, *image = coil_maps.shape
+        image = coil_maps.shape[1:]
         self.segmentation: Segmentation | None = None
+        self.exact = exact and coord is not None
         if coord is None:
             if any(term is not None for term in (times, field_hz, r2star, shot_phase)):
                 raise InputError(
@@ -68,45 +76,74 @@ class Sense(Composite):
                 )
             pattern = constant("mask", True if mask is None else mask, real=True)
             check_broadcasts("mask", pattern.shape, image)
-            super().__init__(CartesianSense(coil_maps, pattern))
+            self.signal = Signal(coil_maps, pattern)
+            super().__init__(self.signal.oshape, image)
             return
 
         if mask is not None:
             raise InputError("got both mask and coord, expected one of them")
-        shots, samples = _shots_and_samples(coord, len(image))
+        trajectory = _trajectory(coord, image)
+        shots, samples, _ = trajectory.shape
         phase = None if shot_phase is None else constant("shot_phase", shot_phase, real=True)
         if phase is not None:
             check_shape("shot_phase", phase.shape, (shots, *image), "(shot, *image)")
-        if times is not None:
-            as_times(times, (shots, samples))
-        per_shot = phase is not None
-        coil_images = (coils, shots, *image) if per_shot else (coils, *image)
-
-        if exact:
-            model = DFT(
-                coil_images, coord, field_hz=field_hz, r2star=r2star, times=times, per_shot=per_shot
-            )
-            model *= CoilMaps(maps, coil_images[1:])
-            super().__init__(model * ShotPhase(shot_phase) if per_shot else model)
-            return
-
-        sampling = Sampling(coil_images, coord, per_shot)
-        if field_hz is not None or r2star is not None:
-            field, seconds = as_off_resonance(field_hz, r2star, times, image, sampling.samples)
+        share = error_share(tol, image)
+        if field_hz is None and r2star is None:
+            if times is not None:
+                as_times(times, (shots, samples))
+        elif not exact:
+            field, seconds = as_off_resonance(field_hz, r2star, times, image, (shots, samples))
             field = _seen_by_coils(field, coil_maps)
-            self.segmentation = segment(field, seconds, method, segments, error_share(tol, image))
-        super().__init__(
-            GriddedSense(coil_maps, sampling, phase, self.segmentation, error_share(tol, image))
+            self.segmentation = segment(field, seconds, method, segments, share)
+        self.signal = Signal(coil_maps, None, trajectory, phase, self.segmentation, share)
+        super().__init__(self.signal.oshape, image)
+        if exact:
+            self.thread_safe = False
+            self.model = _direct_sum(self.signal, field_hz=field_hz, r2star=r2star, times=times)
+
+    @functools.cached_property
+    def model(self) -> Linop:
+        """On a series of one. It waits until needed, as `LowRank` may never need it."""
+        return cheapest_route([self.signal], np.ones((1, 1)))
+
+    @property
+    def route(self) -> str:
+        """How it is computed."""
+        return (
+            "the direct sum" if self.exact else str(self.model.route).removeprefix("each frame on ")
         )
 
+    def _apply(self, x: Array) -> Array:
+        return self.model(x[None])[0]
 
-def _shots_and_samples(coord: Array, ndim: int) -> tuple[int, int]:
-    shape = constant("coord", coord, real=True).shape
-    if len(shape) != 3 or shape[-1] != ndim:
+    def _apply_adjoint(self, y: Array) -> Array:
+        return self.model.H(y[None])[0]
+
+    def _apply_normal(self, x: Array) -> Array:
+        return self.model.N(x[None])[0]
+
+
+def _trajectory(coord: Array, image: tuple[int, ...]) -> Constant:
+    trajectory = constant("coord", coord, real=True)
+    if len(trajectory.shape) != 3 or trajectory.shape[-1] != len(image):
         raise InputError(
-            f"coord has shape {shape}, expected (shot, sample, {ndim}) for {ndim}-D coil maps"
+            f"coord has shape {trajectory.shape}, expected (shot, sample, {len(image)}) "
+            f"for {len(image)}-D coil maps"
         )
-    return shape[0], shape[1]
+    check_size(image)
+    check_units(trajectory.host, image)
+    return trajectory
+
+
+def _direct_sum(signal: Signal, **physics: Array) -> Linop:
+    assert signal.coord
+    (coils, *image), phase = signal.maps.shape, signal.shot_phase
+    images = phase.shape if phase else image
+    model = DFT((coils, *images), signal.coord.host, per_shot=bool(phase), **physics)
+    model *= CoilMaps(signal.maps.host, images)
+    model = model * ShotPhase(phase.host) if phase else model
+    model *= sp.linop.Reshape(image, (1, *image))
+    return Product(sp.linop.Reshape((1, *model.oshape), model.oshape), model)
 
 
 @shared

@@ -91,7 +91,7 @@ class BlockDiagonal(Operator):
             outputs[r][...] = form(self.frames[r])(inputs[r])
 
         threaded = self.thread_safe and on_cpu(inputs[0])
-        list(threads.run(work, range(len(self.frames)), threaded=threaded))
+        threads.run(work, range(len(self.frames)), threaded=threaded)
 
 
 def _checked(name: str, linops: Iterable[Linop]) -> list[Linop]:

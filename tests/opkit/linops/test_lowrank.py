@@ -43,15 +43,16 @@ def test_frames_share_what_they_have_in_common(rng):
     model = random_model(rng, (15, 22))
     first, second = (opkit.Sense(**{k: v.copy() for k, v in model.items()}) for _ in range(2))
     assert first.segmentation is second.segmentation
-    assert first.model.maps is second.model.maps
-    assert first.model.gridding is second.model.gridding
+    assert first.signal.maps is second.signal.maps
+    assert first.signal.coord is second.signal.coord
+    assert first.model.gridding.plan is second.model.gridding.plan
 
 
 def test_is_freed_without_the_garbage_collector(rng):
     frame = opkit.Sense(**random_model(rng, (15, 22)))
     M = opkit.LowRank([frame] * 2, np.eye(2))
     y = M(noise(rng, *M.ishape))
-    maps = weakref.ref(frame.model.maps)
+    maps = weakref.ref(frame.signal.maps)
     opkit.LowRankRecon(M, y, max_iter=1, show_pbar=False).run()  # compiling leaves cycles
     gc.collect()
     gc.disable()

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import opkit
 from opkit import threads
-from opkit.kernels import gridding
-from opkit.kernels.sparse_gridder import SparseGridder
+from opkit.kernels import transform
 from tests.reference import (
     assert_matches,
     error,
@@ -144,15 +143,6 @@ def test_cartesian(rng, mask_shape):
     assert_matches(opkit.Sense(maps, mask=mask), matrix, 1e-6)
 
 
-@pytest.mark.parametrize("shape", SHAPES[1:3])
-def test_the_gpu_route_on_scipy(rng, monkeypatch, shape):
-    monkeypatch.setattr(gridding, "SimdGridder", SparseGridder)
-    model = random_model(rng, shape, samples=77)
-    A = opkit.Sense(**model)
-    assert_matches(A, sense_matrix(**model), 1e-3)
-    assert isinstance(A.model.gridding.gridders(noise(rng, 1))[0], SparseGridder)
-
-
 @pytest.mark.parametrize(("workers", "grid_values"), [(1, 2**25), (5, 2**25), (2, 1)])
 def test_threads_and_memory_limit_do_not_change_the_result(rng, monkeypatch, workers, grid_values):
     model, x = random_model(rng, (15, 22), coils=8), noise(rng, 15, 22)
@@ -160,7 +150,7 @@ def test_threads_and_memory_limit_do_not_change_the_result(rng, monkeypatch, wor
     model["times"] = model["times"] + np.array([[0], [0.003]])
     expected = opkit.Sense(**model).N(x)
     monkeypatch.setattr(threads, "available", lambda: workers)
-    monkeypatch.setattr(gridding, "MAX_GRID_VALUES", grid_values)
+    monkeypatch.setattr(transform, "MAX_GRID_VALUES", grid_values)
     assert error(opkit.Sense(**model).N(x), expected) < 1e-5
 
 

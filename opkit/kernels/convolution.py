@@ -1,0 +1,157 @@
+"""A convolution between coil maps: the normal operator on a grid, and in Toeplitz form."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from opkit import threads
+from opkit.arrays import Array, Constant, namespace
+from opkit.checks import Shape
+from opkit.kernels.fft import fft_in_place
+from opkit.kernels.prime_factor import Layout, cost_per_point
+from opkit.kernels.transform import (
+    Schedule,
+    compiled,
+    from_spectrum,
+    in_lanes,
+    lane_blocks,
+    mix,
+    schedule,
+    scratch,
+    static,
+    to_spectrum,
+)
+
+BATCH_VALUES = 2**25  # in the library's grids at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """y[a] = sum_c conj(maps[c]) IFFT(sum_b response[k, a, b] FFT(maps[c] x[b]))
+
+    Images are zero-padded to `grid` and transformed along `axes` only, unscaled and uncentred.
+    """
+
+    maps: Constant  # (coil, *image)
+    axes: Shape
+    response: Constant  # (*grid, rank, rank)
+
+    @property
+    def grid(self) -> Shape:
+        return self.response.shape[:-2]
+
+
+def convolution_cost(shape: Shape, grid: Shape, rank: int) -> float:
+    """For one image and coil in one direction, in interpolation taps."""
+    cost: float = math.prod(grid) * (1 + 1.25 * rank) + 2.5 * math.prod(shape)
+    for axis, length in enumerate(grid):
+        cost += math.prod(shape[:axis]) * math.prod(grid[axis:]) * cost_per_point(length)
+    return cost
+
+
+class Convolver(ABC):
+    """A `Convolution` on one device, in one precision."""
+
+    def __init__(self, convolution: Convolution) -> None:
+        self.maps, self.axes, self.grid = convolution.maps, convolution.axes, convolution.grid
+        self.response = convolution.response
+
+    @abstractmethod
+    def __call__(self, x: Array) -> Array:
+        """(rank, *image) to the same."""
+
+
+class LibraryConvolver(Convolver):
+    def __init__(self, convolution: Convolution, like: Array) -> None:
+        super().__init__(convolution)
+        image = self.maps.shape[1:]
+        lengths = dict(zip(self.axes, self.grid, strict=True))
+        self.padded = [lengths.get(axis, size) for axis, size in enumerate(image)]
+        self.inside = (..., *map(slice, image))
+        others = [axis for axis in range(len(image)) if axis not in self.axes]
+        by_pair = np.moveaxis(np.expand_dims(self.response.host, others), (-2, -1), (0, 1))
+        self.by_pair = Constant(by_pair[:, :, None]).like(like)
+
+    def __call__(self, x: Array) -> Array:
+        xp, maps, axes = namespace(x), self.maps.like(x), tuple(2 + axis for axis in self.axes)
+        result, step = xp.zeros_like(x), max(1, BATCH_VALUES // (len(x) * math.prod(self.padded)))
+        for first in range(0, len(maps), step):
+            some = maps[first : first + step]
+            grids = xp.zeros((len(x), len(some), *self.padded), x.dtype)
+            xp.multiply(some, x[:, None], out=grids[self.inside])
+            fft_in_place(grids, axes)
+            grids = sum(
+                (self.by_pair[:, b] * grids[b] for b in range(1, len(x))),
+                self.by_pair[:, 0] * grids[0],
+            )
+            fft_in_place(grids, axes, inverse=True)
+            result += (some.conj() * grids[self.inside]).sum(axis=1)
+        return result
+
+
+class SimdConvolver(Convolver):
+    """Each position on the axes that are not transformed is a problem that stays in cache."""
+
+    def __init__(self, convolution: Convolution, like: Array) -> None:
+        super().__init__(convolution)
+        coils, *image = self.maps.shape
+        others = [axis for axis in range(len(image)) if axis not in self.axes]
+        self.order = [0, *(1 + axis for axis in (*others, *self.axes))]
+        self.lines = math.prod(image[axis] for axis in others)
+        sizes = [1] * (len(self.axes) < 2) + [image[axis] for axis in self.axes]
+        grid = (1, *self.grid)[-len(sizes) :]
+        layout = Layout(grid, [np.arange(size) for size in sizes])
+        rank = self.response.shape[-1]
+        self.points, wanted = layout.points, threads.available() // self.lines
+        blocks, self.lanes = lane_blocks(coils, rank * layout.points, wanted)
+        self.schedule = schedule(layout, self.lanes, like.dtype)
+        maps = self.maps.like(like).transpose(self.order).reshape(coils, -1)
+        self.packed = in_lanes(maps, blocks, self.lanes).reshape(blocks, self.lines, -1, self.lanes)
+        places = sum(np.ix_(*(layout.spectrum_order(a, np.arange(n)) for a, n in enumerate(grid))))
+        self.matrices = np.zeros((layout.points, rank, rank), like.dtype)
+        self.matrices[places] = self.response.host.reshape(*grid, rank, rank)
+
+    def __call__(self, x: Array) -> Array:
+        ordered = np.array(x.transpose(self.order), order="C")
+        images, blocks = ordered.reshape(len(x), self.lines, -1), len(self.packed)
+
+        def work(units: range) -> tuple[slice, Array]:
+            lines = slice(units[0] // blocks, units[-1] // blocks + 1)
+            part = np.zeros_like(images[:, lines], order="C")
+            grids = scratch("grid", (len(x), self.points * self.lanes), x.dtype)
+            fixed = self.packed, self.matrices, self.schedule, static(self.lanes)
+            _convolve((units.start, units.stop), images, part, grids, *fixed)
+            return lines, part
+
+        parts = threads.run(work, threads.chunks(self.lines * blocks), threaded=True)
+        images[...] = 0
+        for lines, part in parts:
+            images[:, lines] += part
+        return np.ascontiguousarray(ordered.transpose(np.argsort(self.order)))
+
+
+@compiled
+def _convolve(
+    units: tuple[int, int],
+    images: Array,
+    results: Array,
+    grids: Array,
+    maps: Array,
+    matrices: Array,
+    plan: Schedule,
+    lanes: Shape,
+) -> None:
+    """A unit is a line and a block of coils. `results` start at the first unit's line."""
+    rank, n, blocks = len(images), len(lanes), len(maps)
+    ones, spare = np.ones_like(images[0, 0]), np.empty(rank * n, grids.dtype)
+    for unit in range(*units):
+        line, block = divmod(unit, blocks)
+        for a in range(rank):
+            to_spectrum(grids[a], plan, images[a, line], ones, maps[block, line], lanes)
+        for point in range(len(matrices)):
+            mix(grids, point * n, grids.shape[1], matrices[point], spare, lanes)
+        for a in range(rank):
+            result = results[a, line - units[0] // blocks]
+            from_spectrum(grids[a], plan, result, ones, maps[block, line], lanes)

@@ -1,0 +1,144 @@
+"""Every route passes the same tests, with the CPU's kernels and with the GPU's."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import opkit
+from opkit.kernels import cuda
+from opkit.simulation import radial
+from tests.host_gpu import use_host_gpu
+from tests.reference import (
+    assert_matches,
+    error,
+    fourier_matrix,
+    lowrank_matrix,
+    noise,
+    positions,
+    random_model,
+    sense_matrix,
+)
+
+
+@pytest.fixture(params=["cpu", "gpu", "gpu, short of memory"])
+def kernels(request, monkeypatch, program):
+    if request.param != "cpu":
+        use_host_gpu(monkeypatch, program("g++"))
+    if "memory" in request.param:
+        monkeypatch.setattr(cuda, "BATCH_BYTES", 50_000)
+        monkeypatch.setattr("opkit.kernels.convolution.BATCH_VALUES", 1)
+
+
+def frames_of(rng, shape, count, trajectories, *, without=(), own_phase=False, stack=None, **sizes):
+    """Arguments for `count` frames, which take turns at some trajectories."""
+    shared = random_model(rng, shape, **sizes)
+    shared["times"] = shared["times"] + 0.001 * np.arange(len(shared["coord"]))[:, None]
+    others = [random_model(rng, shape, **sizes) for _ in range(count)]
+    models = []
+    for index, other in enumerate(others):
+        model = shared | {"coord": others[index % trajectories]["coord"]}
+        if own_phase:
+            model["shot_phase"] = other["shot_phase"]
+        if stack is not None:
+            model["coord"][..., stack] = 0.7 * np.arange(len(model["coord"]))[:, None] - 1
+        models.append({name: value for name, value in model.items() if name not in without})
+    return models
+
+
+PLAIN = "field_hz", "times", "shot_phase"
+SERIES = {
+    "own phases": ("each frame", (7, 10), 3, 3, {"own_phase": True}),
+    "many coils": ("each frame", (7, 10), 2, 2, {"coils": 19, "without": ["shot_phase"]}),
+    "shared phases": ("rank's images along 2", (7, 10), 7, 2, {}),
+    "no phases": ("rank's images along 2", (7, 10), 7, 2, {"without": ["shot_phase"]}),
+    "stack": ("axis 0 summed first", (5, 7, 6), 2, 2, {"own_phase": True, "stack": 0}),
+    "stack by rank": ("axis 2 summed first", (7, 6, 5), 7, 1, {"stack": 2, "without": PLAIN}),
+    "toeplitz": ("Toeplitz", (7, 10), 6, 5, {"without": PLAIN}),
+    "toeplitz in 3-D": ("Toeplitz", (3, 5, 4), 4, 4, {"without": PLAIN}),
+}
+
+
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("name", SERIES)
+def test_a_series_is_within_tol_of_the_direct_sum(rng, name):
+    route, shape, count, trajectories, options = SERIES[name]
+    models, basis = frames_of(rng, shape, count, trajectories, **options), noise(rng, count, 2)
+    M = opkit.LowRank([opkit.Sense(**model) for model in models], basis)
+    assert route in M.route
+    assert_matches(M, lowrank_matrix([sense_matrix(**model) for model in models], basis), 1e-3)
+    x = noise(rng, *M.ishape)
+    assert error(M.N(x), M.H(M(x))) < 1e-5
+    assert np.array_equal(pickle.loads(pickle.dumps(M)).N(x), M.N(x))
+
+
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("per_shot", [False, True])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_batch_of_plain_transforms(rng, per_shot, dtype):
+    coord = rng.uniform(-0.5, 0.5, (2, 50, 2)) * (7, 10)
+    shots = fourier_matrix((7, 10), coord)
+    one = (
+        np.block([[shots[0], 0 * shots[0]], [0 * shots[1], shots[1]]])
+        if per_shot
+        else np.vstack(shots)
+    )
+    F = opkit.NUFFT((3, *[2] * per_shot, 7, 10), coord, per_shot=per_shot)
+    assert_matches(F, np.kron(np.eye(3), one), 1e-3, dtype)
+
+
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize(
+    ("shape", "mask_shape", "axes"),
+    [
+        ((9, 16), (9, 1), [0]),
+        ((9, 16), (16,), [1]),
+        ((9, 16), (9, 16), [0, 1]),
+        ((29, 4), (29, 1), [0]),  # a prime that only the library transforms
+        ((3, 5, 4), (3, 5, 1), [0, 1]),
+        ((6,), (), [0]),
+    ],
+)
+def test_a_cartesian_series(rng, shape, mask_shape, axes):
+    maps, basis = noise(rng, 3, *shape), noise(rng, 4, 2)
+    masks = [rng.integers(0, 3, mask_shape) / 2 + np.zeros(shape) for _ in basis]
+    fourier = fourier_matrix(shape, positions(shape) * shape)
+    frames = [
+        np.vstack([m.reshape(-1, 1) * fourier * coil.ravel() for coil in maps]) for m in masks
+    ]
+    M = opkit.LowRank([opkit.Sense(maps, mask=mask) for mask in masks], basis)
+    assert M.route.endswith(f"axes {axes}")
+    assert_matches(M, lowrank_matrix(frames, basis), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(33, 40), (9, 12, 11)])
+@pytest.mark.parametrize("without", [PLAIN, ()])
+@pytest.mark.parametrize("tol", [1e-3, 1e-2])
+def test_one_coil_holds_tol_at_the_worst_voxel(rng, shape, without, tol):
+    (model,) = frames_of(rng, shape, 1, 1, without=without, coils=1, samples=2000)
+    model["maps"] /= abs(model["maps"])
+    A, matrix = opkit.Sense(**model, tol=tol), sense_matrix(**model)
+    assert_matches(A, matrix, tol)
+    corner = np.zeros(shape, np.complex64)
+    corner.flat[0] = 1
+    assert error(A(corner).ravel(), matrix[:, 0]) < tol
+    y = noise(rng, *A.oshape)
+    assert np.vdot(A(corner), y) == pytest.approx(A.H(y).flat[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_cg_is_safe_on_a_singular_toeplitz_system(rng, dtype):
+    coord = (
+        np.concatenate([radial((32, 32), golden=True, repetition=r) for r in range(8)]) * 0.6
+    )  # a dense centre, and nothing further out
+    A = opkit.Sense(np.ones((2, 32, 32)), coord=coord)
+    truth = opkit.simulation.phantom.head(32).astype(dtype)
+    assert "Toeplitz" in A.route
+    x = opkit.SenseRecon(A, A(truth), max_iter=300, tol=0, show_pbar=False).run()
+    assert error(x, truth) < 0.12
+    assert error(A(x), A(truth)) < 1e-3
+
+
+def test_frames_that_share_too_little_go_their_own_way(rng):
+    frames = [opkit.Sense(**random_model(rng, (7, 10))) for _ in range(2)]
+    assert opkit.LowRank(frames, np.eye(2)).route == "each frame by its own operator"
