@@ -107,7 +107,9 @@ class SimdConvolver(Convolver):
         self.points, wanted = layout.points, threads.available() // self.lines
         blocks, self.lanes = lane_blocks(coils, rank * layout.points, wanted)
         self.schedule = schedule(layout, self.lanes, like.dtype)
-        maps = self.maps.like(like).transpose(self.order).reshape(coils, -1)
+        maps = (
+            self.maps.host.astype(like.dtype, copy=False).transpose(self.order).reshape(coils, -1)
+        )
         self.packed = in_lanes(maps, blocks, self.lanes).reshape(blocks, self.lines, -1, self.lanes)
         places = sum(np.ix_(*(layout.spectrum_order(a, np.arange(n)) for a, n in enumerate(grid))))
         self.matrices = np.zeros((layout.points, rank, rank), like.dtype)
