@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from opkit.arrays import Array
 from opkit.checks import InputError, check_count
-from opkit.nets.acceleration import accelerated, mixed_precision
+from opkit.nets.acceleration import accelerated, batch_size, mixed_precision
 from opkit.nets.bridge import to_array
 from opkit.nets.config import Config
 from opkit.nets.hafnet import HAFNet
@@ -21,8 +21,6 @@ from opkit.nets.kspace import (
     with_samples,
 )
 from opkit.nets.lhfp import LHFP
-
-GPU_BATCH = 16 * 240**2  # pixels times coils. A CPU is quickest on one slice at a time.
 
 
 class ZScore(NamedTuple):
@@ -116,9 +114,9 @@ class Model(nn.Module):
     @torch.no_grad()
     def _infer(self, inputs: list[Tensor], consistent: bool) -> Tensor:
         kspace, device, was_training = inputs[0], next(self.parameters()).device, self.training
-        size = max(1, GPU_BATCH // kspace[0, 0].numel()) if device.type == "cuda" else 1
         try:
             model, images = accelerated(self.eval(), len(kspace)), []
+            size = batch_size(model, kspace[0, 0].numel())
             for batch in zip(*(x.split(size) for x in inputs), strict=True):
                 with mixed_precision(device):
                     image = model(*(x.to(device) for x in batch), consistent=consistent)

@@ -18,16 +18,20 @@ from opkit.nets.windows import Windows
 VALUES = 25600  # tokens times their width, that a thread takes at once
 
 
-def fuse(fusion: HWAF, pair: Sequence[Array], biases: dict[nn.Module, Array]) -> list[Array]:
-    """`biases` holds each block's position bias."""
-    axis = 0 if fusion.deep else -1
-    x = np.concatenate([image[None] for image in pair], axis)
+def fuse(fusion: HWAF, pair: Sequence[Array], biases: dict[nn.Module, Array]) -> None:
+    """In place. `biases` holds each block's position bias."""
+    (h, w, width), contrasts = pair[0].shape, 2 if fusion.deep else 1
+    x = empty(contrasts, h, w, 2 * width // contrasts)
+    halves = list(x) if fusion.deep else np.split(x[0], 2, axis=-1)
+    for half, image in zip(halves, pair, strict=True):
+        half[:] = image
     blocks = [block for block in fusion.blocks if isinstance(block, Block)]
     for block, panels in zip(
         blocks, list(threads.run(_panels, blocks, threaded=True)), strict=True
     ):
         _transform(block, panels, biases[block], x)
-    return [np.ascontiguousarray(half[0]) for half in np.split(x, 2, axis)]
+    for half, image in zip(halves, pair, strict=True):
+        image[:] = half
 
 
 def _transform(block: Block, panels: list[Array], bias: Array, x: Array) -> None:

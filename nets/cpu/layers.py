@@ -12,7 +12,7 @@ from opkit.arrays import Array
 from opkit.nets.cpu import loops
 from opkit.nets.cpu.simd import LANES, PATCH, TILE
 
-TILES = 200  # that a thread transforms at once
+TILES = 100  # that a thread transforms at once
 CHANNELS = 64  # whose filters it does, where they would crowd the tiles out of the cache
 LINE = 64  # bytes
 
@@ -52,7 +52,7 @@ def quantised(x: Array) -> Array:
     That is less than float16's, and AVX2 multiplies integers twice as fast as floats.
     """
     words = np.empty((len(x), x.shape[1] // 2 + 1), np.float32)
-    loops.quantise(x, words.view(np.int16), words)
+    loops.quantise(np.ascontiguousarray(x), words.view(np.int16), words)
     return words
 
 
@@ -102,10 +102,11 @@ def upsample(weights: Array, image: Array) -> Array:
     """A transposed 2 x 2 convolution of stride 2."""
     (h, w, inputs), outputs = image.shape, weights.shape[1]
     out = empty(h, 2, w, 2 * outputs)
+    words = quantised(image.reshape(-1, inputs)).reshape(h, w, -1)
     for parity in range(2):
-        panels = panels_of(weights[:, :, parity].T.reshape(-1, inputs))
-        for source, target in zip(image, out[:, parity], strict=True):
-            loops.multiply(source, panels, target)
+        panels = panels_of(quantised(weights[:, :, parity].T.reshape(-1, inputs)))
+        for source, target in zip(words, out[:, parity], strict=True):
+            loops.multiply_quantised(source, panels, target, False)
     return out.reshape(2 * h, 2 * w, outputs)
 
 
@@ -118,8 +119,9 @@ def conv_layer(layer: nn.Sequential, images: Sequence[Array]) -> Array:
     h, w, channels = out.shape
     rows = out.reshape(h, -1)
     if isinstance(norm, nn.InstanceNorm2d):
-        sums = rows.sum(axis=0), np.einsum("ij,ij->j", rows, rows)
-        mean, power = (total.reshape(w, channels).mean(axis=0, dtype=float) / h for total in sums)
+        moments = zeros(2, w, channels)
+        loops.add_moments(rows, *moments.reshape(2, -1))
+        mean, power = moments.mean(axis=1, dtype=float) / h
         scale = (np.maximum(power - mean**2, 0) + norm.eps) ** -0.5
         shift = -mean * scale
     else:

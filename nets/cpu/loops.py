@@ -138,6 +138,15 @@ def restore_tiles(
 
 
 @compiled
+def add_moments(x: Array, sums: Array, squares: Array) -> None:
+    """Of each column."""
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            sums[j] += x[i, j]
+            squares[j] += x[i, j] * x[i, j]
+
+
+@compiled
 def activate(x: Array, scale: Array, shift: Array, leak: float) -> None:
     """LeakyReLU of x * scale + shift, in place."""
     for i in range(x.shape[0]):

@@ -1,4 +1,4 @@
-"""`PairedUNet`'s forward pass on the compiled loops, with a thread for each contrast."""
+"""`PairedUNet`'s forward pass on the compiled loops, with threads over slices, then contrasts."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -43,7 +43,7 @@ class CompiledUNet(nn.Module):
         blocks = (module for module in unet.before_pooling.modules() if isinstance(module, Block))
         biases = {block: layers.values(block.bias().float()) for block in blocks}
         folded = layers.values(fold(x, unet.patch, len(unet.encoders)).movedim(2, -1))
-        y = torch.from_numpy(np.array([_forward(unet, pair, biases) for pair in folded]))
+        y = torch.from_numpy(np.array(_each(lambda pair: _forward(unet, pair, biases), folded)))
         return unfold(y.movedim(-1, 2), unet.patch, x.shape[-2:])
 
 
@@ -90,7 +90,7 @@ def _forward(unet: Any, pair: Images, biases: dict[Any, Array]) -> Images:
     for fusion in unet.before_pooling:
         pair = _each(encode, range(2))
         if isinstance(fusion, HWAF) and fusion.blocks:
-            pair = fuse(fusion, pair, biases)
+            fuse(fusion, pair, biases)
         elif isinstance(fusion, ConcatFusion):
             pair = _each(_convolve, fusion.blocks, *([x] * 2 for x in pair))
         skips.append(pair)
@@ -102,6 +102,6 @@ def _convolve(block: Any, *images: Array) -> Array:
     return layers.conv_layer(second, [layers.conv_layer(first, images)])
 
 
-def _each(work: Callable[..., Array], *arguments: Any) -> Images:
+def _each(work: Callable[..., Any], *arguments: Any) -> list[Any]:
     tasks = list(zip(*arguments, strict=True))
     return list(threads.run(lambda task: work(*task), tasks, threaded=True))

@@ -119,3 +119,15 @@ def test_what_learns_or_does_not_fit_stays_in_torch():
         assert not compiled_parts(accelerated(model.train()))
         assert not compiled_parts(accelerated(opkit.nets.load("demo")))
         assert "hafnet.unet" not in compiled_parts(accelerated(narrow({"hafnet.heads": [2, 2]})))
+
+
+def test_the_twin_has_the_models_gradients(rng):
+    model, kspace = narrow({"lhfp.stages": 0}), torch.tensor(noise(rng, 1, 2, 2, 21, 30))
+    twin = accelerated(model.train())
+    assert any(isinstance(part, torch.nn.GroupNorm) for part in twin.modules())
+    weights = list(model.parameters())
+    ours, plain = (
+        torch.cat([g.flatten() for g in torch.autograd.grad(m(kspace).square().sum(), weights)])
+        for m in (twin, model)
+    )
+    assert error(ours.numpy(), plain.numpy()) < 1e-3
