@@ -127,4 +127,4 @@ def _centre_images(problem: Problem) -> Array | None:
         return None
     shape, acceleration = problem.shape, unfoldable(len(problem.maps))
     block = sampled_block(problem.repetitions.values(), shape, WIDTHS[len(shape)], acceleration)
-    return block and solve_each(central_problem(problem, shape, block)[0])[0]
+    return block and solve_each(central_problem(problem, shape, block)[0])

@@ -1,6 +1,5 @@
 """A fully sampled centre of k-space for ESPIRiT, from repetitions that each may undersample it."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,17 +8,18 @@ import numpy as np
 import sigpy as sp
 
 from opkit.arrays import Array
-from opkit.calibration import centre_kspace, espirit, temporal_basis
-from opkit.calibration.centre import FULL
+from opkit.calibration.centre import FULL, centre_kspace, coil_model, joined
+from opkit.calibration.joint import joint_estimate
 from opkit.checks import InputError, Shape
 from opkit.io.problem import Problem, Repetition
 from opkit.linops.fourier import FFT
-from opkit.recipes.low_resolution import central_problem, sampled_block, solve_each, unfoldable
+from opkit.recipes.low_resolution import central_problem, sampled_block, unfoldable
 from opkit.recipes.pooling import agree, aligned, steadiest
 
 WIDTH, OUTER_WIDTH = 24, 32
 NARROWEST = 16  # a centre that is good enough on its own
-MAX_REPETITIONS = 24  # of those that can be unfolded
+MAX_REPETITIONS = 8  # of those that can be unfolded
+MAX_VOXELS = 2**17  # in all their low-resolution images, unless four need more
 MAX_SHOTS = 512  # of those that cannot
 
 
@@ -27,64 +27,44 @@ def calibration_kspace(problem: Problem, shape: Shape) -> Array:
     """(coil, *grid), zero where it is not sampled.
 
     Pooled repetitions alias, because the image changes between them, and ESPIRiT takes that for
-    signal. So the change is estimated with rough maps and taken out of the data, twice.
+    signal. So wherever they can be unfolded, each keeps its own image. On a grid they cannot:
+    regularly skipped lines leave a ghost that other maps would explain as well.
     """
     repetitions = list(problem.repetitions.values())
     first = repetitions[0]
-    own_centre = sampled_block([first], shape, WIDTH, 1 / FULL)
-    if len(repetitions) == 1 or _is_wide(own_centre, shape):
+    own_centre, on_grid = sampled_block([first], shape, WIDTH, 1 / FULL), first.coord is None
+    if _is_wide(own_centre, shape) or (on_grid and len(repetitions) == 1):
         return _pooled([first], shape, problem.field_hz)
 
     repetitions = steadiest(repetitions, shape)
-    if first.coord is None and not agree(repetitions, shape):
+    if on_grid and not agree(repetitions, shape):
         if own_centre is None:
             raise InputError(
                 "no repetition fills the centre of k-space, and they differ too much to be pooled"
             )
         return first.kspace
-    acceleration = unfoldable(len(first.kspace))
-    block = sampled_block(repetitions[:MAX_REPETITIONS], shape, OUTER_WIDTH, acceleration)
-    if block is None or not _is_wide(block, shape):
-        count = max(MAX_REPETITIONS, MAX_SHOTS // first.kspace.shape[1])
+    some = repetitions[:MAX_REPETITIONS]
+    block = sampled_block(some, shape, OUTER_WIDTH, unfoldable(len(first.kspace)))
+    if on_grid or block is None or not _is_wide(block, shape):
+        count = max(3 * MAX_REPETITIONS, MAX_SHOTS // first.kspace.shape[1])
         return _pooled(aligned(repetitions[:count]), shape, problem.field_hz)
-
-    problem = replace(problem, repetitions=dict(enumerate(aligned(repetitions[:MAX_REPETITIONS]))))
-    centre, grid = central_problem(problem, shape, block)
-    kspace = _pooled(list(centre.repetitions.values()), grid, centre.field_hz)
-    for estimate in _smooth_ratios, espirit:
-        steady = _without_change(replace(centre, maps=estimate(kspace, grid)))
-        kspace = _pooled(steady, grid, centre.field_hz)
-    return kspace
+    some = aligned(some[: max(4, MAX_VOXELS // math.prod(block))])
+    return _unfolded(replace(problem, repetitions=dict(enumerate(some))), shape, block)
 
 
 def _is_wide(block: Shape | None, shape: Shape) -> bool:
     return block is not None and max(block) >= min(NARROWEST, max(shape))
 
 
-def _without_change(problem: Problem) -> list[Repetition]:
-    """The data as they would be if every repetition had the mean image."""
-    series, solutions = solve_each(problem)
-    spectrum = temporal_basis(series)
-    basis = spectrum.basis[:, : spectrum.rank]
-    series = np.tensordot(basis.conj() @ basis.T, series, 1).astype(series.dtype)
-    changes = (series - series.mean(axis=0)) * math.sqrt(series[0].size)  # at FORGE's scale
-    return [
-        replace(each, kspace=each.kspace - solution.frames[rep](change))
-        for (rep, each), solution, change in zip(
-            problem.repetitions.items(), solutions, changes, strict=True
-        )
-    ]
-
-
-def _smooth_ratios(kspace: Array, shape: Shape) -> Array:
-    """Blurred coil images over their root sum of squares: rough maps that aliasing cannot upset."""
-    block = [min(WIDTH, size) for size in kspace.shape[1:]]
-    window = functools.reduce(np.multiply.outer, (np.hanning(n + 2)[1:-1] for n in block))
-    centre = sp.resize(kspace, (len(kspace), *block)) * window
-    centre = sp.resize(centre, (len(kspace), *shape))
-    images = FFT(centre.shape, range(1, centre.ndim)).H(centre)
-    norm = np.linalg.norm(images, axis=0)
-    return (images / np.where(norm > 0, norm, 1)).astype(np.complex64)
+def _unfolded(problem: Problem, shape: Shape, block: Shape) -> Array:
+    """The centre of the series' strongest component, as every coil sees it."""
+    centre, grid = central_problem(problem, shape, block)
+    model = coil_model(list(centre.repetitions.values()), grid, centre.field_hz)
+    profiles, series = joint_estimate(*model)
+    strongest = np.linalg.svd(series.reshape(len(series), -1), full_matrices=False).Vh[0]
+    images = profiles * strongest.reshape(grid)
+    kspace = FFT(images.shape, range(1, images.ndim))(images)
+    return sp.resize(kspace, (len(kspace), *(min(WIDTH, size) for size in block)))
 
 
 def _pooled(repetitions: Sequence[Repetition], shape: Shape, field_hz: Array) -> Array:
@@ -92,23 +72,6 @@ def _pooled(repetitions: Sequence[Repetition], shape: Shape, field_hz: Array) ->
     if repetitions[0].coord is None:
         count = sum(each.kspace.any(axis=0) for each in repetitions)
         return sum(each.kspace for each in repetitions) / np.maximum(count, 1, dtype=np.float32)
-    length = max(each.kspace.shape[2] for each in repetitions)
-    phased = any(each.shot_phase is not None for each in repetitions)
-    kspace, coord, times, phases = [], [], [], []
-    for each in repetitions:
-        _, shots, samples = each.kspace.shape
-        index = np.arange(length) % samples  # a short readout repeats some samples
-        kspace.append(each.kspace[..., index])
-        coord.append(each.coord[:, index])
-        if field_hz is not None:
-            times.append(np.broadcast_to(each.times, (shots, samples))[:, index])
-        if phased:
-            phases.append(np.zeros((shots, *shape)) if each.shot_phase is None else each.shot_phase)
-    return centre_kspace(
-        np.concatenate(kspace, axis=1),
-        np.concatenate(coord),
-        shape,
-        times=np.concatenate(times) if times else None,
-        field_hz=field_hz,
-        shot_phase=np.concatenate(phases) if phases else None,
-    )
+    shots = joined(repetitions, shape)
+    physics = {"times": shots.times, "field_hz": field_hz, "shot_phase": shots.shot_phase}
+    return centre_kspace(shots.kspace, shots.coord, shape, **physics)

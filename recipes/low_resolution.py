@@ -8,7 +8,7 @@ from opkit.arrays import Array
 from opkit.calibration.centre import central_samples, padded, sampled_on, widest_block
 from opkit.checks import Shape
 from opkit.io.problem import Problem, Repetition
-from opkit.recipes.forge_model import Solution, solve_sense
+from opkit.recipes.forge_model import solve_sense
 from opkit.recipes.settings import Settings
 
 MAX_ACCELERATION = 4.5
@@ -46,7 +46,7 @@ def central_problem(problem: Problem, shape: Shape, block: Shape) -> tuple[Probl
     return Problem(maps, coarse(problem.field_hz), samples, coarse(problem.r2star)), grid
 
 
-def solve_each(problem: Problem) -> tuple[Array, list[Solution]]:
-    """The series (measured rep, *image), and each solution."""
-    solutions = [solve_sense(problem, rep, SETTINGS, False) for rep in problem.repetitions]
-    return np.concatenate([each.series for each in solutions]), solutions
+def solve_each(problem: Problem) -> Array:
+    """The series (measured rep, *image)."""
+    solutions = (solve_sense(problem, rep, SETTINGS, False) for rep in problem.repetitions)
+    return np.concatenate([each.series for each in solutions])

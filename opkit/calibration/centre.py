@@ -8,18 +8,21 @@ import scipy.ndimage
 import sigpy as sp
 
 from opkit.apps.recon import SenseRecon
-from opkit.arrays import Array, as_complex, as_finite, cis
+from opkit.arrays import Array, Constant, as_complex, as_finite, cis
 from opkit.calibration.density import density_weights
 from opkit.calibration.resampling import positions
 from opkit.checks import InputError, Shape, as_shape, check_count, check_shape
 from opkit.io.problem import Repetition
+from opkit.linops.algebra import Operator
 from opkit.linops.fourier import FFT, NUFFT
+from opkit.linops.pointwise import Mask
 from opkit.linops.time_segmentation import TimeSegmentation
 
 FULL = 0.9  # of the cells; a spiral at the Nyquist spacing steps over a few
 MIN_WIDTH = 6
 MARGIN = 4 / 3  # samples are taken from this much further out, so that the block has no soft edge
 TOL = 5e-3
+SEGMENTATION_TOL = 3e-2  # its error is the same in every coil, so the maps hardly see it
 
 
 def centre_kspace(
@@ -56,19 +59,64 @@ def centre_kspace(
     grid = padded(outer, shape)
     centre = central_samples(Repetition(kspace, coord, times, shot_phase), outer, grid)
 
-    per_shot, images = centre.shot_phase is not None, (len(kspace), *grid)
-    ishape = (len(kspace), len(centre.coord), *grid) if per_shot else images
-    model = NUFFT(ishape, centre.coord, TOL, per_shot=per_shot)
-    if field_hz is not None:
-        model = TimeSegmentation(model, sampled_on(grid, field_hz), centre.times, TOL)
-    if per_shot:
-        spread = sp.linop.Multiply((len(kspace), 1, *grid), cis(centre.shot_phase))
-        model = model * spread * sp.linop.Reshape(spread.ishape, images)
-    weights = density_weights(centre.coord, grid)
+    field = None if field_hz is None else sampled_on(grid, field_hz)
+    model, data = coil_model([centre], grid, field)
     # A few shots that differ in phase converge slowly. Many converge fast, and cost more.
-    iterations = max(10, 240 // max(4, len(centre.coord))) if per_shot else 20
-    app = SenseRecon(model, centre.kspace, 0, iterations, weights=weights, show_pbar=False)
-    return sp.resize(FFT(images, range(1, len(images)))(app.run()), (len(kspace), *block))
+    iterations = 20 if shot_phase is None else max(10, 240 // max(4, len(centre.coord)))
+    images = SenseRecon(model, data, 0, iterations, show_pbar=False).run()[:, 0]
+    return sp.resize(FFT(images.shape, range(1, images.ndim))(images), (len(kspace), *block))
+
+
+def coil_model(
+    repetitions: Sequence[Repetition], grid: Shape, field_hz: Array
+) -> tuple[Operator, Array]:
+    """From images (coil, rep, *grid) to the data, and those data, both weighted by density."""
+    ishape = (len(repetitions[0].kspace), len(repetitions), *grid)
+    shots = joined(repetitions, grid)
+    counts = [len(each.coord) for each in repetitions]
+    by_repetition = np.split(shots.coord, np.cumsum(counts)[:-1])
+    roots = np.concatenate([density_weights(k, grid, iterations=10) for k in by_repetition]) ** 0.5
+    spread = _ShotImages(ishape, counts, shots.shot_phase)
+    model: Operator = NUFFT(spread.oshape, shots.coord, TOL, per_shot=True)
+    if field_hz is not None:
+        model = TimeSegmentation(model, field_hz, shots.times, SEGMENTATION_TOL)
+    weigh = Mask(model.oshape, roots)
+    return weigh * model * spread, weigh(shots.kspace)
+
+
+class _ShotImages(Operator):
+    """Each shot's own image: that of its repetition, times its phase."""
+
+    def __init__(self, ishape: Shape, counts: list[int], phase: Array) -> None:
+        super().__init__([ishape[0], sum(counts), *ishape[2:]], ishape)
+        self.counts = counts
+        self.factor = Constant(np.ones(1, complex) if phase is None else cis(phase))
+
+    def _apply(self, x: Array) -> Array:
+        return x.repeat(self.counts, axis=1) * self.factor.like(x)
+
+    def _apply_adjoint(self, y: Array) -> Array:
+        parts = np.split(y * self.factor.like(y).conj(), np.cumsum(self.counts)[:-1], axis=1)
+        return np.stack([part.sum(axis=1) for part in parts], axis=1)
+
+
+def joined(repetitions: Sequence[Repetition], shape: Shape) -> Repetition:
+    """All their shots, as one repetition. A short readout repeats some of its samples."""
+    length = max(each.kspace.shape[2] for each in repetitions)
+    phased = any(each.shot_phase is not None for each in repetitions)
+    timed = all(each.times is not None for each in repetitions)
+    kspace, coord, times, phases = [], [], [], []
+    for each in repetitions:
+        _, shots, samples = each.kspace.shape
+        index = np.arange(length) % samples
+        kspace.append(each.kspace[..., index])
+        coord.append(each.coord[:, index])
+        if timed:
+            times.append(np.broadcast_to(each.times, (shots, samples))[:, index])
+        if phased:
+            phases.append(np.zeros((shots, *shape)) if each.shot_phase is None else each.shot_phase)
+    optional = (np.concatenate(parts) if parts else None for parts in (times, phases))
+    return Repetition(np.concatenate(kspace, axis=1), np.concatenate(coord), *optional)
 
 
 def widest_block(coords: Sequence[Array], shape: Shape, width: int, fill: float) -> Shape | None:

@@ -107,36 +107,39 @@ class SimdConvolver(Convolver):
         self.points, wanted = layout.points, threads.available() // self.lines
         blocks, self.lanes = lane_blocks(coils, rank * layout.points, wanted)
         self.schedule = schedule(layout, self.lanes, like.dtype)
-        maps = (
-            self.maps.host.astype(like.dtype, copy=False).transpose(self.order).reshape(coils, -1)
-        )
-        self.packed = in_lanes(maps, blocks, self.lanes).reshape(blocks, self.lines, -1, self.lanes)
+        maps = self.maps.host.astype(like.dtype, copy=False).transpose(self.order)
+        packed = in_lanes(maps.reshape(1, coils, 1, -1), blocks, self.lanes)
+        self.packed = packed.reshape(blocks, self.lines, -1, self.lanes)
         places = sum(np.ix_(*(layout.spectrum_order(a, np.arange(n)) for a, n in enumerate(grid))))
         self.matrices = np.zeros((layout.points, rank, rank), like.dtype)
         self.matrices[places] = self.response.host.reshape(*grid, rank, rank)
 
     def __call__(self, x: Array) -> Array:
-        ordered = np.array(x.transpose(self.order), order="C")
-        images, blocks = ordered.reshape(len(x), self.lines, -1), len(self.packed)
+        ordered = np.require(x, requirements="W").transpose(self.order)
+        images, blocks = ordered.reshape(len(x), self.lines, -1), range(len(self.packed))
+        # Threads take different lines of one result or, failing that, different coils.
+        if self.lines >= threads.available():
+            results = [np.empty_like(images)]
+            tasks = [(lines, blocks, results[0]) for lines in threads.chunks(self.lines)]
+        else:
+            lines = range(self.lines)
+            tasks = [(lines, some, np.empty_like(images)) for some in threads.chunks(len(blocks))]
+            results = [result for *_, result in tasks]
 
-        def work(units: range) -> tuple[slice, Array]:
-            lines = slice(units[0] // blocks, units[-1] // blocks + 1)
-            part = np.zeros_like(images[:, lines], order="C")
+        def work(task: tuple[range, range, Array]) -> None:
+            lines, some, result = task
             grids = scratch("grid", (len(x), self.points * self.lanes), x.dtype)
-            fixed = self.packed, self.matrices, self.schedule, static(self.lanes)
-            _convolve((units.start, units.stop), images, part, grids, *fixed)
-            return lines, part
+            fixed = self.packed[some.start : some.stop], self.matrices, self.schedule
+            _convolve((lines.start, lines.stop), images, result, grids, *fixed, static(self.lanes))
 
-        parts = threads.run(work, threads.chunks(self.lines * blocks), threaded=True)
-        images[...] = 0
-        for lines, part in parts:
-            images[:, lines] += part
-        return np.ascontiguousarray(ordered.transpose(np.argsort(self.order)))
+        threads.run(work, tasks, threaded=True)
+        total = sum(results[1:], results[0]).reshape(ordered.shape)
+        return np.ascontiguousarray(total.transpose(np.argsort(self.order)))
 
 
 @compiled
 def _convolve(
-    units: tuple[int, int],
+    lines: tuple[int, int],
     images: Array,
     results: Array,
     grids: Array,
@@ -145,15 +148,20 @@ def _convolve(
     plan: Schedule,
     lanes: Shape,
 ) -> None:
-    """A unit is a line and a block of coils. `results` start at the first unit's line."""
-    rank, n, blocks = len(images), len(lanes), len(maps)
-    ones, spare = np.ones_like(images[0, 0]), np.empty(rank * n, grids.dtype)
-    for unit in range(*units):
-        line, block = divmod(unit, blocks)
+    """`images` and `results` are (rank, line, voxel), with any strides."""
+    rank, _, voxels = images.shape
+    own, ones = np.empty((2, rank, voxels), images.dtype), np.ones(voxels, images.dtype)
+    spare = np.empty(rank * len(lanes), images.dtype)
+    for line in range(*lines):
         for a in range(rank):
-            to_spectrum(grids[a], plan, images[a, line], ones, maps[block, line], lanes)
-        for point in range(len(matrices)):
-            mix(grids, point * n, grids.shape[1], matrices[point], spare, lanes)
+            for j in range(voxels):
+                own[0, a, j], own[1, a, j] = images[a, line, j], 0
+        for block in range(len(maps)):
+            for a in range(rank):
+                to_spectrum(grids[a], plan, own[0, a], ones, maps[block, line], lanes)
+            mix(grids, (0, grids.shape[1]), grids.shape[1], matrices, spare, lanes)
+            for a in range(rank):
+                from_spectrum(grids[a], plan, own[1, a], ones, maps[block, line], lanes)
         for a in range(rank):
-            result = results[a, line - units[0] // blocks]
-            from_spectrum(grids[a], plan, result, ones, maps[block, line], lanes)
+            for j in range(voxels):
+                results[a, line, j] = own[1, a, j]

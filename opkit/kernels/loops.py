@@ -110,10 +110,9 @@ def couple(samples: Array, grams: Array, parts: tuple[int, int], lanes: Shape) -
     spare, length = np.empty(images * n, samples.dtype), count // len(grams)
     for row in range(groups * blocks):
         for part in range(*parts):
-            gram = grams[part]
-            for m in range(part * length, (part + 1) * length):
-                first = (row * splits * count + m) * n
-                mix(samples, first, samples.size // images, gram, spare, lanes)
+            first = (row * splits * count + part * length) * n
+            span, gram = (first, first + length * n), grams[part : part + 1]
+            mix(samples, span, samples.size // images, gram, spare, lanes)
 
 
 @inner

@@ -31,26 +31,24 @@ class SimdEncoder(Encoder):
             encoding.spatial.like(like),
             encoding.temporal.like(like),
         )
-        self.maps = None if encoding.maps is None else self._in_lanes(encoding.maps[None])
+        self.maps = None if encoding.maps is None else self._packed(encoding.maps[:, None])
 
     def forward(self, images: Array) -> Array:
         maps = self.maps
         if maps is None:
-            maps = self._in_lanes(images.swapaxes(0, 1))
-            images = np.ones((1, self.encoding.voxels), self.dtype)
-        samples = self._sample(images, maps)[:, :, :, 0]
-        return np.ascontiguousarray(from_lanes(samples, self.encoding.channels).swapaxes(1, 2))
+            maps, images = self._packed(images), np.ones((1, self.encoding.voxels), self.dtype)
+        return from_lanes(self._sample(images, maps), self.encoding.channels)
 
     def adjoint(self, y: Array) -> Array:
-        samples = self._samples()
-        samples[:, :, :, 0] = self._in_lanes(y.swapaxes(1, 2))
+        samples = in_lanes(y, self.blocks, self.lanes, self._samples())
         if self.maps is not None:
             return self._backproject(samples)
-        groups, voxels = y.shape[2], self.encoding.voxels
-        images = np.empty((groups, self.blocks, voxels, self.lanes), self.dtype)
-        nothing = np.empty((1, 0), self.dtype)
-        self._each(lambda units: self._call(loops.backproject, units, nothing, images, samples))
-        return from_lanes(images, y.shape[1]).swapaxes(0, 1) * self.terms.weights[0]
+        shape = y.shape[2], self.blocks, self.encoding.voxels, self.lanes
+        packed, nothing = scratch("images", shape, self.dtype), np.empty((1, 0), self.dtype)
+        self._each(lambda units: self._call(loops.backproject, units, nothing, packed, samples))
+        (images,) = from_lanes(packed[None, :, :, None], y.shape[1])
+        images *= self.terms.weights[0]
+        return images
 
     def normal(self, images: Array, grams: Constant | None = None) -> Array:
         if self.maps is None:
@@ -106,8 +104,10 @@ class SimdEncoder(Encoder):
         fixed = self.schedule, self.table, self.terms, static(self.lanes)
         loop((units.start, units.stop), images, maps, samples, grid, *fixed)
 
-    def _in_lanes(self, array: Array) -> Array:
-        return in_lanes(array.astype(self.dtype, copy=False), self.blocks, self.lanes)
+    def _packed(self, images: Array) -> Array:
+        """(channel, group, voxel) as (group, block, voxel, lane)."""
+        packed = in_lanes(images.astype(self.dtype, copy=False)[None], self.blocks, self.lanes)
+        return packed[0, :, :, 0]
 
 
 def _table(plan: Plan, arms: Array, lanes: int, dtype: np.dtype) -> loops.Table:

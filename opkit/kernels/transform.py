@@ -29,6 +29,7 @@ CACHE_LINE_BYTES = 64
 REGISTER_BYTES = 32
 STRIP_BYTES = 2**23  # of all slabs, that the outer passes take at a time
 KEPT_BYTES = 2**26  # of each kind of scratch memory, that a thread keeps between calls
+TILE = 128  # rows that are transposed at a time
 MAX_LANES = 16
 MAX_GRID_VALUES = 2**25  # 256 MB a thread in single precision, unless two lanes need more
 
@@ -90,20 +91,44 @@ def lane_blocks(channels: int, points: int, wanted: int) -> tuple[int, int]:
     return math.ceil(channels / lanes), lanes
 
 
-def in_lanes(array: Array, blocks: int, lanes: int) -> Array:
-    """(..., channel, n) as (..., block, n, lane), with zeros for the channels that are missing."""
-    *batch, channels, n = array.shape
-    packed = np.zeros((*batch, blocks, n, lanes), array.dtype)
-    for block, first in enumerate(range(0, channels, lanes)):
-        part = array[..., first : first + lanes, :]
-        packed[..., block, :, : part.shape[-2]] = part.swapaxes(-1, -2)
-    return packed
+def in_lanes(array: Array, blocks: int, lanes: int, out: Array = None) -> Array:
+    """(image, channel, group, n) as (image, group, block, part, n, lane), in its first part.
+
+    The channels that are missing are zero.
+    """
+    images, _, groups, n = array.shape
+    out = np.empty((images, groups, blocks, 1, n, lanes), array.dtype) if out is None else out
+    _repack(np.require(array, requirements=["C", "W"]), out, True)
+    return out
 
 
 def from_lanes(packed: Array, channels: int) -> Array:
     """The inverse of `in_lanes`."""
-    *batch, _, n, _ = packed.shape
-    return packed.swapaxes(-1, -2).copy().reshape(*batch, -1, n)[..., :channels, :]
+    images, groups, *_, n, _ = packed.shape
+    array = np.empty((images, channels, groups, n), packed.dtype)
+    _repack(array, packed, False)
+    return array
+
+
+@compiled
+def _repack(array: Array, packed: Array, inward: bool) -> None:
+    """NumPy takes four times as long over a transposition this narrow."""
+    images, groups, blocks, _, n, lanes = packed.shape
+    for unit in range(images * groups * blocks):
+        i, s, block = unit // (groups * blocks), unit // blocks % groups, unit % blocks
+        rows = packed[i, s, block, 0]
+        for first in range(0, n, TILE):
+            for lane in range(lanes):
+                channel, span = block * lanes + lane, range(first, min(first + TILE, n))
+                if channel >= array.shape[1]:
+                    for m in span:
+                        rows[m, lane] = 0
+                elif inward:
+                    for m in span:
+                        rows[m, lane] = array[i, channel, s, m]
+                else:
+                    for m in span:
+                        array[i, channel, s, m] = rows[m, lane]
 
 
 def scratch(kind: str, shape: Shape, dtype: np.dtype) -> Array:
@@ -134,9 +159,10 @@ def to_spectrum(
         clear(grid, slab, plan.slab_size, lanes)
         for cell in plan.cells:
             coils = zero
-            for _ in range(depth):
-                coils = multiply_add(image[j] * spatial[j], load(maps, n * j, lanes), coils)
-                j += 1
+            for voxel in range(np.uintp(j), np.uintp(j + depth)):  # unsigned, so it cannot wrap
+                value = image[voxel] * spatial[voxel]
+                coils = multiply_add(value, load(maps, n * np.intp(voxel), lanes), coils)
+            j += depth
             store(grid, slab + cell, coils)
         _run(grid, slab, plan, plan.inner, plan.slab_size, -1)
     for first in range(0, plan.slab_size, plan.strip_size):
@@ -168,9 +194,10 @@ def from_spectrum(
             if not depth:
                 store(maps, n * j, coils)
                 j += 1
-            for _ in range(depth):
-                image[j] += spatial[j].conjugate() * vdot(load(maps, n * j, lanes), coils)
-                j += 1
+            for voxel in range(np.uintp(j), np.uintp(j + depth)):
+                combined = vdot(load(maps, n * np.intp(voxel), lanes), coils)
+                image[voxel] += spatial[voxel].conjugate() * combined
+            j += depth
         clear(grid, slab, plan.slab_size, lanes)
 
 
@@ -181,16 +208,26 @@ def clear(grid: Array, first: int, size: int, lanes: Shape) -> None:
 
 
 @inner
-def mix(values: Array, first: int, step: int, matrix: Array, spare: Array, lanes: Shape) -> None:
-    """Multiply the packs that lie `step` apart from `first` by `matrix`, in place."""
-    n = len(lanes)
-    for j in range(len(matrix)):
-        store(spare, n * j, load(values, first + step * j, lanes))
-    for i in range(len(matrix)):
-        total = zeros(values, lanes)
-        for j in range(len(matrix)):
-            total = multiply_add(matrix[i, j], load(spare, n * j, lanes), total)
-        store(values, first + step * i, total)
+def mix(
+    values: Array, span: tuple[int, int], step: int, matrices: Array, spare: Array, lanes: Shape
+) -> None:
+    """For each pack in `span`, multiply it and those `step` further on by a matrix, in place.
+
+    `matrices` has one for each, or one for all.
+    """
+    n, rank, zero = len(lanes), matrices.shape[1], zeros(values, lanes)
+    for first in range(span[0], span[1], n):
+        matrix = matrices[np.uintp((first - span[0]) // n * (len(matrices) > 1))]
+        if rank == 1:
+            store(values, first, multiply_add(matrix[0, 0], load(values, first, lanes), zero))
+            continue
+        for j in range(rank):
+            store(spare, n * j, load(values, first + step * j, lanes))
+        for i in range(rank):
+            total = zero
+            for j in range(rank):
+                total = multiply_add(matrix[i, j], load(spare, n * j, lanes), total)
+            store(values, first + step * i, total)
 
 
 @inner

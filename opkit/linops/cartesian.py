@@ -23,7 +23,10 @@ class Cartesian(Route):
         self.fft = FFT(self.ishape, range(1, 1 + ndim))
         # Along an axis on which no mask varies, the transform and its inverse cancel.
         self.axes = tuple(a for a, n in enumerate(self.masks.shape[1:]) if n > 1) or (ndim - 1,)
-        self.route = f"Cartesian, with a normal operator that transforms axes {list(self.axes)}"
+
+    @property
+    def route(self) -> str:
+        return f"Cartesian, with a normal operator that transforms axes {list(self.axes)}"
 
     def _apply(self, x: Array) -> Array:
         y = namespace(x).empty(self.oshape, x.dtype)

@@ -26,7 +26,11 @@ class ByFrame(Route):
         super().__init__(signals, mixing)
         phases = [signal.shot_phase and signal.shot_phase.host for signal in signals]
         self.gridding = _gridding(signals[0], _coords(signals), phases)
-        self.cost, self.route = self.gridding.cost, f"each frame on {self.gridding}"
+        self.cost = self.gridding.cost
+
+    @property
+    def route(self) -> str:
+        return f"each frame on {self.gridding}"
 
     def _apply(self, x: Array) -> Array:
         return self.gridding.forward(mix(self.mixing.like(x), x))
@@ -59,7 +63,10 @@ class ByRank(Route):
             np.tile(self.grams, (1 if self.gridding.per_shot else len(joined), 1, 1))
         )
         self.cost = self.gridding.cost + MIXING_COST * rank**2 * joined[..., 0].size
-        self.route = f"the rank's images along {len(coords)} trajectories, on {self.gridding}"
+
+    @property
+    def route(self) -> str:
+        return f"the rank's images along {len(self.frames)} trajectories, on {self.gridding}"
 
     def _apply(self, x: Array) -> Array:
         samples = self.gridding.forward(x).reshape(self._by_trajectory)
@@ -94,7 +101,10 @@ class Toeplitz(ByRank):
         first, *others = signals
         super().__init__([first._replace(tol=min(first.tol, TOEPLITZ_TOL)), *others], mixing)
         self.maps, self.grid = first.maps, toeplitz_grid(self.ishape[1:])
-        self.route = f"a Toeplitz normal operator on a {' x '.join(map(str, self.grid))} grid"
+
+    @property
+    def route(self) -> str:
+        return f"a Toeplitz normal operator on a {' x '.join(map(str, self.grid))} grid"
 
     def _apply_normal(self, x: Array) -> Array:
         if x.dtype == np.complex128:

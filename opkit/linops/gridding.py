@@ -13,6 +13,7 @@ from opkit.kernels.devices import PerDevice, encoder
 from opkit.kernels.encoding import Encoder, Encoding, transform_cost
 from opkit.kernels.plan import Plan, integer_axes, plan_gridding
 from opkit.kernels.segmentation import Segmentation
+from opkit.kernels.single_encoder import suits_one_channel
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,8 @@ class Gridding:
             for name in ("grid", "width")
         )
         words = [f"a {grid} grid", f"{widths} taps"]
+        if self.channels == 1 and suits_one_channel(self._encoders.plan):
+            words = [f"ducc0's NUFFT (on a GPU, {', '.join(words)})"]
         words += [f"axis {self.depth_axis} summed first"] * (self.depth_axis is not None)
         return ", ".join(words + [f"{self._segments} time segments"] * (self._segments > 1))
 

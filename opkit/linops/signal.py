@@ -32,17 +32,20 @@ class Route(Operator):
 
     Attributes:
         cost: Of its normal operator, in interpolation taps for one coil.
-        route: What it does, in words.
     """
 
     thread_safe = True
     cost: float
-    route: str
 
     def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
         first = signals[0]
         super().__init__([len(signals), *first.oshape], [mixing.shape[1], *first.maps.shape[1:]])
         self.mixing = Constant(mixing)
+
+    @property
+    def route(self) -> str:
+        """What it does, in words."""
+        raise NotImplementedError
 
 
 def mix(matrix: Array, arrays: Array) -> Array:

@@ -260,3 +260,15 @@ def test_elastography_with_neither_maps_nor_basis(run):
         separate.append([error(app.run(), truth[rep]) for app in apps])
     assert np.mean(separate, axis=0).argmin() == 1
     assert joint < 0.5 * np.mean(separate, axis=0)[1]
+
+
+@pytest.mark.parametrize("reps", [1, 3])
+def test_a_short_series_that_changes_much_and_never_fills_the_centre(run, tmp_path, reps):
+    head, maps = raw.head_and_maps(48, 48, 8)
+    records = []
+    for rep, phase in enumerate(phantom.wave_phase(48, 24)[:reps] / phantom.WAVE_RADIANS):
+        coord = spiral(48, 4, 900, 0.382 * rep + np.array([0, 0.5]))
+        records += spiral_readouts(head * np.exp(1j * phase), maps, coord, repetition=rep)
+    write_raw(tmp_path / "raw.h5", records, SQUARE, kind="spiral")
+    assert run("sense -i raw.h5 -o out")[0] == 0
+    assert error(np.abs(read_series("out", FIRST)[0, 0]), head) < 0.06
