@@ -12,7 +12,9 @@ scan = opkit.recipes.simulate("raw.h5", protocol, raw=True, overwrite=True)
 label = opkit.io.ProblemKey().label()
 
 # One automatic run estimates the maps, and the whole basis if all its columns are asked for.
-path = opkit.recipes.lowrank("raw.h5", "out", Settings(iterations=1), rank=24, overwrite=True)
+path = opkit.recipes.lowrank(
+    "raw.h5", "out", Settings(beta=0, iterations=1), rank=24, overwrite=True
+)
 result = opkit.io.load_result(path)
 maps = result.estimates[0]["maps"]
 np.save("maps.npy", maps)
@@ -27,11 +29,11 @@ def error_at(rank, prior):
     return 100 * relative_error(opkit.io.read_series("out", label)[:, 0], truth)
 
 
-ranks = [3, 5, 7, 9, 14, 24]
+ranks = [5, 7, 9, 14, 24]
 figure = Figure(figsize=(5.5, 3.5), layout="constrained")
 ax = figure.subplots()
 for prior in "roughness", "adaptive":
     ax.plot(ranks, [error_at(rank, prior) for rank in ranks], "o-", label=f"--prior {prior}")
-ax.set(xlabel="Rank", ylabel="Error against the truth, %", ylim=(0, 12), xticks=ranks)
+ax.set(xlabel="Rank", ylabel="Error against the truth, %", ylim=(0, 8), xticks=ranks)
 ax.legend()
 figure.savefig("rank_and_error.png")

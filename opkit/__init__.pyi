@@ -25,3 +25,4 @@ from .linops.stacks import BlockDiagonal as BlockDiagonal
 from .linops.stacks import Vstack as Vstack
 from .linops.time_segmentation import TimeSegmentation as TimeSegmentation
 from .timing import benchmark as benchmark
+from .verification import check as check

@@ -11,7 +11,7 @@ from opkit.recipes.settings import Prior
 
 MAX_ROUGHNESS_WEIGHT = 1.0  # of A^H A's gain on full sampling; it is reached in pure noise
 GRID_FRACTION = 0.25  # on a grid a penalty's bias shows as ghosts, which mislead more than noise
-VARIANCE_MULTIPLE = 1.5  # a first solution's own noise makes its bands look stronger than they are
+VARIANCE_MULTIPLE = 2.5  # a first solution's own noise makes its bands look stronger than they are
 # Near the best on simulated heads: for one image, and for a series.
 NOISE_MULTIPLES = {"tv": (0.3, 0.8), "wavelet": (0.7, 1.6), "llr": (2.0, 5.0)}
 

@@ -14,6 +14,8 @@ ROUNDING = 1e-5  # of the largest singular value: below this, single-precision d
 
 @dataclass(frozen=True)
 class Spectrum:
+    """A temporal basis, and how strong each of its columns is."""
+
     basis: Array  # (rep, column), orthonormal, strongest first
     singular_values: Array  # (column,)
     noise_threshold: float

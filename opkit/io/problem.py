@@ -42,6 +42,8 @@ class Repetition:
 
 @dataclass(frozen=True)
 class Problem:
+    """The readouts of one slice, average, echo and phase, and the maps that go with them."""
+
     maps: Array  # (coil, *image)
     field_hz: Array  # (*image)
     repetitions: dict[int, Repetition]  # one with no readouts is absent

@@ -32,6 +32,8 @@ class Solve:
 
 @dataclass(frozen=True)
 class Result:
+    """What a result file holds."""
+
     settings: dict[str, Any]
     basis: Array | None  # (rep, rank), if all low-rank problems share one
     solves: dict[str, Solve]  # by the label in the images' names

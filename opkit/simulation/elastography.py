@@ -18,6 +18,8 @@ READOUT_SECONDS = 0.015
 
 @dataclass(frozen=True)
 class Simulation:
+    """A scan's slices, with the series and the basis that made them."""
+
     slices: list[Problem]
     truth: Array  # (slice, rep, x, y)
     basis: Array  # (rep, rep), orthonormal, strongest column first
