@@ -9,9 +9,7 @@ from pathlib import Path
 from benchmarks import report, runner, tuning
 from benchmarks.workloads import SIZES, TINY, WORKLOADS
 from opkit.checks import InputError, check_count, check_number
-from opkit.timing import as_device
-
-DEVICES = {"cpu": -1, "cuda": 0}
+from opkit.gpu import DEVICES, as_device
 
 
 def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, runner.Options]:

@@ -11,7 +11,8 @@ import sigpy as sp
 from sigpy.linop import Linop
 
 from opkit.arrays import Array
-from opkit.checks import InputError, check_choice, check_count
+from opkit.checks import check_choice, check_count
+from opkit.gpu import as_device
 from opkit.linops.algebra import check_linop, normal
 
 DTYPES = ("complex64", "complex128")
@@ -80,27 +81,11 @@ def benchmark(
     return Benchmark(repr(A), place, x.dtype.name, route, forward, adjoint, gram)
 
 
-def as_device(device: Any) -> sp.Device:
-    """A `sigpy.Device` that exists."""
-    number = getattr(device, "id", device)
-    check_count("device", number, minimum=-1)
-    if number >= 0 and number >= (count := _gpu_count()):
-        raise InputError(f"device is GPU {number}, but {count} GPUs are usable through CuPy")
-    return sp.Device(int(number))
-
-
 def clock(device: sp.Device) -> float:
     """The time in seconds, once `device` has finished the work queued on it."""
     if device != sp.cpu_device:
         device.cpdevice.synchronize()
     return time.perf_counter()
-
-
-def _gpu_count() -> int:
-    if not sp.config.cupy_enabled:
-        return 0
-    cuda = sp.Device(0).xp.cuda
-    return int(cuda.runtime.getDeviceCount()) if cuda.is_available() else 0
 
 
 def _noise(shape: list[int], dtype: Any) -> Array:

@@ -94,7 +94,7 @@ def peak(x: Array) -> float:
 
 def _scaled(x: Array, factor: float) -> Array:
     """The factor itself may be out of the range of `x`."""
-    return (x * np.float64(factor)).astype(np.result_type(x.dtype, np.complex64))
+    return (x.astype(np.complex128) * factor).astype(np.result_type(x.dtype, np.complex64))
 
 
 def _power_of_two(value: float) -> float:

@@ -8,7 +8,7 @@ import scipy.ndimage
 import sigpy as sp
 
 from opkit.apps.recon import SenseRecon
-from opkit.arrays import Array, Constant, as_complex, as_finite, cis
+from opkit.arrays import Array, Constant, as_complex, as_finite, cis, namespace
 from opkit.calibration.density import density_weights
 from opkit.calibration.resampling import positions
 from opkit.checks import InputError, Shape, as_shape, check_count, check_shape
@@ -49,6 +49,8 @@ def centre_kspace(
     kspace, coord = as_complex(as_finite("kspace", kspace)), as_finite("coord", coord, real=True)
     check_shape("coord", coord.shape, (*kspace.shape[1:], len(shape)), "(shot, sample, ndim)")
     check_count("width", width, MIN_WIDTH)
+    # Only the fit runs where `kspace` is. Choosing its samples is planning.
+    coord, times, field_hz, shot_phase = map(sp.to_device, (coord, times, field_hz, shot_phase))
     block = widest_block([coord], shape, width, FULL)
     if block is None:
         raise InputError(
@@ -96,8 +98,9 @@ class _ShotImages(Operator):
         return x.repeat(self.counts, axis=1) * self.factor.like(x)
 
     def _apply_adjoint(self, y: Array) -> Array:
-        parts = np.split(y * self.factor.like(y).conj(), np.cumsum(self.counts)[:-1], axis=1)
-        return np.stack([part.sum(axis=1) for part in parts], axis=1)
+        xp, edges = namespace(y), np.cumsum(self.counts)[:-1].tolist()
+        parts = xp.split(y * self.factor.like(y).conj(), edges, axis=1)
+        return xp.stack([part.sum(axis=1) for part in parts], axis=1)
 
 
 def joined(repetitions: Sequence[Repetition], shape: Shape) -> Repetition:
@@ -116,7 +119,9 @@ def joined(repetitions: Sequence[Repetition], shape: Shape) -> Repetition:
         if phased:
             phases.append(np.zeros((shots, *shape)) if each.shot_phase is None else each.shot_phase)
     optional = (np.concatenate(parts) if parts else None for parts in (times, phases))
-    return Repetition(np.concatenate(kspace, axis=1), np.concatenate(coord), *optional)
+    with sp.get_device(kspace[0]):
+        data = namespace(kspace[0]).concatenate(kspace, axis=1)
+    return Repetition(data, np.concatenate(coord), *optional)
 
 
 def widest_block(coords: Sequence[Array], shape: Shape, width: int, fill: float) -> Shape | None:

@@ -37,7 +37,7 @@ def temporal_basis(series: Array) -> Spectrum:
     >>> temporal_basis(series + rng.normal(0, 0.1, series.shape)).rank
     3
     """
-    series = sp.to_device(as_finite("series", series))
+    device, series = sp.get_device(series), sp.to_device(as_finite("series", series))
     if series.ndim < 2:
         raise InputError(f"series has shape {series.shape}, expected (rep, *samples)")
     casorati = series.reshape(len(series), -1).T
@@ -47,7 +47,8 @@ def temporal_basis(series: Array) -> Spectrum:
     with threads.serial_blas():
         _, values, rows = np.linalg.svd(np.linalg.qr(casorati, "r"), full_matrices=False)
     threshold = max(_noise_threshold(values, max(casorati.shape)), ROUNDING * values[0])
-    return Spectrum(rows.conj().T, values, float(threshold))
+    basis, values = (sp.to_device(x, device) for x in (rows.conj().T, values))
+    return Spectrum(basis, values, float(threshold))
 
 
 def _noise_threshold(values: Array, long_side: int) -> float:

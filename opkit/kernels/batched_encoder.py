@@ -5,20 +5,19 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse
 import sigpy as sp
 
 from opkit.arrays import Array, namespace
 from opkit.kernels import cuda
 from opkit.kernels.encoding import Encoder, Encoding
 from opkit.kernels.fft import fft_in_place
-from opkit.kernels.plan import Plan
+from opkit.kernels.gather_tables import interpolation_table, spreading_table
 
 LANES = 16  # coils that one CUDA thread keeps in registers
 
 
 class BatchedEncoder(Encoder):
-    """Grids are (group, segment, coil, point), and samples (group, sample, coil)."""
+    """Grids are (group, segment, coil, point)."""
 
     def __init__(self, encoding: Encoding, like: Array) -> None:
         super().__init__(encoding)
@@ -37,20 +36,19 @@ class BatchedEncoder(Encoder):
         )
         self.weights = put(encoding.weights(like.dtype, plan.deapodization), like.dtype)
         self.maps = None if encoding.maps is None else put(encoding.maps, like.dtype)
-        self.spatial, self.temporal = encoding.spatial.like(like), encoding.temporal.like(like)
-        # The adjoint gathers through the transpose: that needs no atomics, and is repeatable.
-        matrices = [_interpolation_matrix(plan, arm, real) for arm in encoding.arms]
-        self.rows, self.columns = (
-            (put(matrix.indptr, np.int64), put(matrix.indices, np.int32), put(matrix.data, real))
-            for matrix in (
-                scipy.sparse.vstack(matrices, "csr"),
-                scipy.sparse.vstack([matrix.T.tocsr() for matrix in matrices], "csr"),
-            )
+        self.spatial, self.temporal = (
+            put(x.host, like.dtype) for x in (encoding.spatial, encoding.temporal)
         )
+        points, taps = interpolation_table(plan, encoding.arms, real)
+        self.rows = put(points.swapaxes(1, 2), np.int32), put(taps.swapaxes(1, 2), real)
+        table = spreading_table(points, taps, self.points)
+        self.columns = put(table.samples, np.int32), put(table.taps, real)
+        self.spans, self.extra_spans = (put(x, np.int64) for x in (table.spans, table.extra_spans))
+        self.owners = put(table.owners, np.int32)
 
     def forward(self, images: Array) -> Array:
-        xp, (count, coils, groups, length) = namespace(images), self.encoding.oshape
-        samples = xp.zeros((count * groups, length, coils), images.dtype)
+        xp, length = namespace(images), self.encoding.oshape[-1]
+        samples = xp.zeros(self.encoding.oshape, images.dtype)
         maps, separate = self.maps, self.maps is None
         if separate:
             maps = xp.ascontiguousarray(images.swapaxes(0, 1))
@@ -60,22 +58,19 @@ class BatchedEncoder(Encoder):
             jobs = math.prod(grid.shape[:2]) * self.points
             self._launch("embed", jobs, grid, batch, *terms, self.voxel_of, int(separate))
             self._transform(grid, inverse=False)
-            jobs = len(grid) * length
-            self._launch("interpolate", jobs, grid, batch, samples, *self._tables(self.rows))
-        return xp.ascontiguousarray(
-            samples.reshape(count, groups, length, -1).transpose(0, 3, 1, 2)
-        )
+            tables = samples, self.arm_of, self.temporal, *self.rows, self.rows[0].shape[1]
+            self._launch("interpolate", len(grid) * length, grid, batch, *tables)
+        return samples
 
     def adjoint(self, y: Array) -> Array:
         xp, (count, coils, groups, _) = namespace(y), y.shape
-        samples, voxels = xp.ascontiguousarray(y.transpose(0, 2, 3, 1)), self.encoding.voxels
+        samples, voxels = xp.ascontiguousarray(y), self.encoding.voxels
         images = xp.zeros(
             (coils, groups, voxels) if self.maps is None else (count, voxels), y.dtype
         )
         terms = images, self.weights, self.weight_of, self.spatial, self.maps
         for grid, batch in self._batches(y):
-            jobs = math.prod(grid.shape[:2]) * self.points
-            self._launch("spread", jobs, grid, batch, samples, *self._tables(self.columns))
+            self._spread(samples, grid, batch)
             self._transform(grid, inverse=True)
             first, last = batch[0], batch[0] + len(grid) - 1
             if self.maps is None:
@@ -99,8 +94,16 @@ class BatchedEncoder(Encoder):
             shape = min(some_groups, groups - first[0]), min(some_segments, segments - first[1])
             yield buffer[: math.prod(shape)].reshape(*shape, *unit), first
 
-    def _tables(self, matrix: tuple[Array, ...]) -> tuple[Array, ...]:
-        return *matrix, self.arm_of, self.temporal
+    def _spread(self, samples: Array, grid: Array, batch: tuple[int, int]) -> None:
+        tables = samples, self.arm_of, self.temporal, *self.columns
+        units, count = math.prod(grid.shape[:2]), self.owners.shape[1]
+        self._launch("spread", units * self.points, grid, batch, *tables, self.spans)
+        if count:
+            extras = namespace(grid).empty((*grid.shape[:-1], count), grid.dtype)
+            self._launch("spread", units * count, extras, batch, *tables, self.extra_spans)
+            self._launch(
+                "collect", extras.size, grid, batch, extras, count, self.arm_of, self.owners
+            )
 
     def _transform(self, grid: Array, *, inverse: bool) -> None:
         shape = self.encoding.plan.grid
@@ -110,18 +113,6 @@ class BatchedEncoder(Encoder):
         self, name: str, jobs: int, grid: Array, first: tuple[int, int], *rest: Array
     ) -> None:
         encoding, (_, coils, groups, length) = self.encoding, self.encoding.oshape
-        sizes = (*first, *grid.shape[:2], groups, self.temporal.shape[1], coils, self.points)
+        sizes = (*first, *grid.shape[:2], groups, self.temporal.shape[1], coils, grid.shape[3])
         arguments = jobs, *sizes, encoding.voxels, encoding.depth, length, grid, *rest
         cuda.launch(name, self.lanes, grid, jobs, arguments)
-
-
-def _interpolation_matrix(plan: Plan, coord: Array, dtype: np.dtype) -> scipy.sparse.csr_matrix:
-    count = len(coord)
-    columns, values = np.zeros((count, 1), np.int32), np.ones((count, 1), dtype)
-    for length, (first, weights) in zip(plan.grid, plan.taps(coord, dtype), strict=True):
-        points = ((first[:, None] + np.arange(weights.shape[1])) % length).astype(np.int32)
-        columns = (columns[:, :, None] * length + points[:, None]).reshape(count, -1)
-        values = (values[:, :, None] * weights[:, None]).reshape(count, -1)
-    rows = np.arange(count + 1) * columns.shape[1]
-    shape = (count, math.prod(plan.grid))
-    return scipy.sparse.csr_matrix((values.ravel(), columns.ravel(), rows), shape)

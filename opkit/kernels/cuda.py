@@ -23,9 +23,14 @@ def source(dtype: np.dtype, lanes: int) -> str:
 
 def launch(name: str, lanes: int, like: Array, jobs: int, arguments: Sequence[Any]) -> None:
     """On the current stream. Integers are passed as 64 bits."""
-    kernel = _module(namespace(like), like.dtype, lanes).get_function(name)
+    kernel = _kernel(namespace(like), like.dtype, lanes, name)
     values = tuple(np.int64(x) if isinstance(x, int | np.integer) else x for x in arguments)
     kernel((math.ceil(jobs / BLOCK_THREADS),), (BLOCK_THREADS,), values)
+
+
+@functools.cache
+def _kernel(cupy: Any, dtype: np.dtype, lanes: int, name: str) -> Any:
+    return _module(cupy, dtype, lanes).get_function(name)  # it loads itself on each device
 
 
 @functools.cache

@@ -26,9 +26,12 @@ __device__ inline Complex conjugate(Complex a) { return {a.re, -a.im}; }
         const int *__restrict__ weight_of, const Complex *__restrict__ spatial,                 \
         const Complex *__restrict__ maps
 #define TABLES                                                                                  \
-    Complex *__restrict__ samples, const idx *__restrict__ starts,                              \
-        const int *__restrict__ indices, const REAL *__restrict__ taps,                         \
-        const int *__restrict__ arm_of, const Complex *__restrict__ temporal
+    Complex *__restrict__ samples, const int *__restrict__ arm_of,                              \
+        const Complex *__restrict__ temporal, const int *__restrict__ indices,                  \
+        const REAL *__restrict__ taps
+// `samples` is (image, coil, group, sample), so neighbouring threads touch neighbouring values.
+#define SAMPLES_OF(group, coil)                                                                 \
+    (samples + (((group) / groups * coils + (coil)) * groups + (group) % groups) * length)
 #define EACH_JOB                                                                                \
     for (idx job = (idx)blockIdx.x * blockDim.x + threadIdx.x; job < jobs;                      \
          job += (idx)gridDim.x * blockDim.x)
@@ -56,44 +59,63 @@ extern "C" __global__ void embed(BATCH, TERMS, const int *__restrict__ voxel_of,
     }
 }
 
-// A job is a sample of one group.
-extern "C" __global__ void interpolate(BATCH, TABLES) {
+// A job is a sample of one group. `indices` and `taps` are (arm, width, sample).
+extern "C" __global__ void interpolate(BATCH, TABLES, idx width) {
     EACH_JOB {
         idx own = job / length, m = job % length, group = first_group + own;
-        idx row = arm_of[group] * length + m;
+        idx first = arm_of[group] * width * length + m;
+        const Complex *timing = temporal + (first_segment * timings + group % timings) * length + m;
         EACH_BLOCK {
             Complex sum[LANES] = {};
             for (idx l = 0; l < batch_segments; l++) {
                 const Complex *planes = grid + ((own * batch_segments + l) * coils + block) * points;
-                Complex value[LANES] = {};
-                for (idx entry = starts[row]; entry < starts[row + 1]; entry++)
-                    EACH_LANE value[c] = value[c] + taps[entry] * planes[c * points + indices[entry]];
-                Complex weight = temporal[((first_segment + l) * timings + group % timings) * length + m];
-                EACH_LANE sum[c] = sum[c] + weight * value[c];
+                Complex factor = timing[l * timings * length];
+                for (idx entry = first; entry < first + width * length; entry += length) {
+                    const Complex *values = planes + indices[entry];
+                    Complex weight = taps[entry] * factor;
+                    EACH_LANE sum[c] = sum[c] + weight * values[c * points];
+                }
             }
-            Complex *out = samples + (group * length + m) * coils + block;
-            EACH_LANE out[c] = out[c] + sum[c];
+            Complex *out = SAMPLES_OF(group, block) + m;
+            EACH_LANE out[c * groups * length] = out[c * groups * length] + sum[c];
         }
     }
 }
 
-// A job is a point of one group's and segment's grids.
-extern "C" __global__ void spread(BATCH, TABLES) {
+// A job is a point of one group's and segment's grids. `spans` is (arm, point, 2): its entries.
+extern "C" __global__ void spread(BATCH, TABLES, const idx *__restrict__ spans) {
     EACH_JOB {
         idx unit = job / points, point = job % points;
         idx group = first_group + unit / batch_segments;
         idx segment = first_segment + unit % batch_segments;
-        idx row = arm_of[group] * points + point;
-        const Complex *by_sample = temporal + (segment * timings + group % timings) * length;
+        const idx *span = spans + 2 * (arm_of[group] * points + point);
+        const Complex *timing = temporal + (segment * timings + group % timings) * length;
         EACH_BLOCK {
+            const Complex *values = SAMPLES_OF(group, block);
             Complex sum[LANES] = {};
-            for (idx entry = starts[row]; entry < starts[row + 1]; entry++) {
+            for (idx entry = span[0]; entry < span[1]; entry++) {
                 idx m = indices[entry];
-                Complex weight = taps[entry] * conjugate(by_sample[m]);
-                EACH_LANE sum[c] = sum[c] + weight * samples[(group * length + m) * coils + block + c];
+                Complex weight = taps[entry] * conjugate(timing[m]);
+                EACH_LANE sum[c] = sum[c] + weight * values[c * groups * length + m];
             }
             EACH_LANE grid[(unit * coils + block + c) * points + point] = sum[c];
         }
+    }
+}
+
+// A job is one of `extras` (batch_groups, batch_segments, coils, count), which `spread` has filled.
+// The first that belongs to a point adds all of that point's to it.
+extern "C" __global__ void collect(BATCH, const Complex *__restrict__ extras, idx count,
+                                   const int *__restrict__ arm_of, const int *__restrict__ owners) {
+    EACH_JOB {
+        idx plane = job / count, extra = job % count;
+        const int *owner = owners + arm_of[first_group + plane / (batch_segments * coils)] * count;
+        idx point = owner[extra];
+        if (point < 0 || (extra > 0 && owner[extra - 1] == point)) continue;
+        Complex sum = grid[plane * points + point];
+        for (; extra < count && owner[extra] == point; extra++)
+            sum = sum + extras[plane * count + extra];
+        grid[plane * points + point] = sum;
     }
 }
 

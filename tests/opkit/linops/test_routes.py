@@ -4,11 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+import sigpy as sp
 
 import opkit
 from opkit.kernels import cuda
 from opkit.simulation import radial
-from tests.host_gpu import use_host_gpu
+from tests.gpu import On
 from tests.reference import (
     assert_matches,
     error,
@@ -22,12 +23,11 @@ from tests.reference import (
 
 
 @pytest.fixture(params=["cpu", "gpu", "gpu, short of memory"])
-def kernels(request, monkeypatch, program):
-    if request.param != "cpu":
-        use_host_gpu(monkeypatch, program("g++"))
+def device(request, monkeypatch):
     if "memory" in request.param:
         monkeypatch.setattr(cuda, "BATCH_BYTES", 50_000)
         monkeypatch.setattr("opkit.kernels.convolution.BATCH_VALUES", 1)
+    return sp.cpu_device if request.param == "cpu" else request.getfixturevalue("gpu")
 
 
 def frames_of(rng, shape, count, trajectories, *, without=(), own_phase=False, stack=None, **sizes):
@@ -59,23 +59,22 @@ SERIES = {
 }
 
 
-@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("name", SERIES)
-def test_a_series_is_within_tol_of_the_direct_sum(rng, name):
+def test_a_series_is_within_tol_of_the_direct_sum(rng, device, name):
     route, shape, count, trajectories, options = SERIES[name]
     models, basis = frames_of(rng, shape, count, trajectories, **options), noise(rng, count, 2)
     M = opkit.LowRank([opkit.Sense(**model) for model in models], basis)
     assert route in M.route
+    M = On(device, M)
     assert_matches(M, lowrank_matrix([sense_matrix(**model) for model in models], basis), 1e-3)
     x = noise(rng, *M.ishape)
     assert error(M.N(x), M.H(M(x))) < 1e-5
     assert np.array_equal(pickle.loads(pickle.dumps(M)).N(x), M.N(x))
 
 
-@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("per_shot", [False, True])
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_a_batch_of_plain_transforms(rng, per_shot, dtype):
+def test_a_batch_of_plain_transforms(rng, device, per_shot, dtype):
     coord = rng.uniform(-0.5, 0.5, (2, 50, 2)) * (7, 10)
     shots = fourier_matrix((7, 10), coord)
     one = (
@@ -84,10 +83,9 @@ def test_a_batch_of_plain_transforms(rng, per_shot, dtype):
         else np.vstack(shots)
     )
     F = opkit.NUFFT((3, *[2] * per_shot, 7, 10), coord, per_shot=per_shot)
-    assert_matches(F, np.kron(np.eye(3), one), 1e-3, dtype)
+    assert_matches(On(device, F), np.kron(np.eye(3), one), 1e-3, dtype)
 
 
-@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize(
     ("shape", "mask_shape", "axes"),
     [
@@ -99,7 +97,7 @@ def test_a_batch_of_plain_transforms(rng, per_shot, dtype):
         ((6,), (), [0]),
     ],
 )
-def test_a_cartesian_series(rng, shape, mask_shape, axes):
+def test_a_cartesian_series(rng, device, shape, mask_shape, axes):
     maps, basis = noise(rng, 3, *shape), noise(rng, 4, 2)
     masks = [rng.integers(0, 3, mask_shape) / 2 + np.zeros(shape) for _ in basis]
     fourier = fourier_matrix(shape, positions(shape) * shape)
@@ -108,7 +106,16 @@ def test_a_cartesian_series(rng, shape, mask_shape, axes):
     ]
     M = opkit.LowRank([opkit.Sense(maps, mask=mask) for mask in masks], basis)
     assert M.route.endswith(f"axes {axes}")
-    assert_matches(M, lowrank_matrix(frames, basis), 1e-6)
+    assert_matches(On(device, M), lowrank_matrix(frames, basis), 1e-6)
+
+
+def test_a_crowded_centre(rng, device):
+    models = frames_of(rng, (7, 10), 2, 2, own_phase=True, samples=400)
+    for model, crowd in zip(models, (350, 200), strict=True):
+        model["coord"][:, :crowd] *= 0.05
+    M = opkit.LowRank([opkit.Sense(**model) for model in models], np.eye(2) + 1)
+    matrix = lowrank_matrix([sense_matrix(**model) for model in models], np.eye(2) + 1)
+    assert_matches(On(device, M), matrix, 1e-3)
 
 
 @pytest.mark.parametrize("shape", [(33, 40), (9, 12, 11)])
