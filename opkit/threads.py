@@ -1,9 +1,10 @@
 """CPU threads. `NUMBA_NUM_THREADS` sets how many; the default is every core we may use."""
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -20,6 +21,16 @@ _share: ContextVar[int] = ContextVar("share", default=numba.config.NUMBA_NUM_THR
 def available() -> int:
     """How many threads the calling code may use. Workers divide their parent's share."""
     return _share.get()
+
+
+@contextlib.contextmanager
+def limited(count: int) -> Iterator[None]:
+    """Let the block use `count` threads."""
+    token = _share.set(count)
+    try:
+        yield
+    finally:
+        _share.reset(token)
 
 
 def run(work: Callable[[Task], Result], tasks: Sequence[Task], *, threaded: bool) -> list[Result]:

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -109,13 +109,18 @@ def reconstruct(
     ny: flags.Ny = None,
     nz: flags.Nz = None,
     shots: flags.Shots = None,
+    device: flags.DeviceName = "cpu",
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    resume: flags.Resume = False,
     overwrite: Overwrite = False,
 ) -> None:
     given = {name: value for name, value in locals().items() if name in Settings.__annotations__}
     given.update(beta=flags.number_or_auto("beta (-B)", beta, float), matrix=(nx, ny, nz))
     settings = Settings(**given)
     columns = flags.number_or_auto("the rank (-L)", rank, int)
-    shared = {"overwrite": overwrite, "progress": sys.stderr.isatty()}
+    shared: dict[str, Any] = {"device": device, "workers": workers, "scheduler": scheduler}
+    shared.update(resume=resume, overwrite=overwrite, progress=sys.stderr.isatty())
     if context.info_name == "sense":
         for flag, used in {"the rank (-L)": rank, "--basis": basis, "--compare": compare}.items():
             if used:

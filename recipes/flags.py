@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from opkit.checks import InputError
 from opkit.recipes.options import option
-from opkit.recipes.settings import Method, Prior, Transform, Units
+from opkit.recipes.settings import Device, Method, Prior, Transform, Units
 
 T = TypeVar("T")
 
@@ -64,6 +64,14 @@ Trajectory = Annotated[
 TrajectoryUnits = Annotated[
     Units, option("--units", help="The trajectory's. normalised runs from -0.5 to 0.5.")
 ]
+DeviceName = Annotated[Device, option("--device", help="Where to solve. cuda needs CuPy.")]
+Workers = Annotated[
+    int | None, option("--workers", help="Solve slices in this many processes, one for each GPU.")
+]
+Scheduler = Annotated[
+    str | None, option("--scheduler", help="Solve slices on the Dask cluster at this address.")
+]
+Resume = Annotated[bool, option("--resume", help="Skip the slices that a stopped run finished.")]
 
 
 def number_or_auto(

@@ -12,10 +12,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import sigpy as sp
 
 from opkit.apps.recon import LowRankRecon, PenalisedLeastSquares, SenseRecon
 from opkit.arrays import Array
 from opkit.checks import InputError
+from opkit.gpu import memory_advice
 from opkit.io.problem import Problem
 from opkit.io.result import Solve
 from opkit.linops.lowrank import LowRank
@@ -33,42 +35,62 @@ MAX_ITERATIONS = 200
 PILOT_ITERATIONS = 30
 ADMM_ITERATIONS = 50  # its image settles long before its residual does
 
+advising = memory_advice("use fewer --coils, a lower rank or a larger card")
+
 
 class Solution(NamedTuple):
+    """Its arrays are on the host, wherever it was solved."""
+
     series: Array  # (rep, *image)
     record: Solve
     frames: dict[int, Sense]
+    device: sp.Device = sp.cpu_device
 
+    @advising
     def misfits(self, problem: Problem) -> dict[int, float]:
         """|A x - y| / |y|, by repetition."""
         rows = range(len(self.series)) if self.record.U is not None else self.frames
-        images = dict(zip(rows, self.series, strict=True))
+        images = dict(zip(rows, sp.to_device(self.series, self.device), strict=True))
         return {
-            rep: relative_error(frame(images[rep]), _data(problem, rep))
+            rep: relative_error(sp.to_device(frame(images[rep])), _data(problem, rep))
             for rep, frame in self.frames.items()
         }
 
 
-def solve_lowrank(problem: Problem, basis: Array, settings: Settings, progress: bool) -> Solution:
+@advising
+def solve_lowrank(
+    problem: Problem,
+    basis: Array,
+    settings: Settings,
+    progress: bool,
+    device: sp.Device = sp.cpu_device,
+) -> Solution:
     shape = problem.shape
     frames = {rep: _frame(problem, rep, settings) for rep in problem.repetitions}
     data = {rep: _data(problem, rep) for rep in problem.repetitions}
     # A repetition with no readouts constrains nothing; the basis fills in its image.
     unmeasured, no_data = Mask(shape, False), np.zeros(shape, np.complex64)
     model = LowRank([frames.get(rep, unmeasured) for rep in range(len(basis))], basis)
-    y = [data.get(rep, no_data) for rep in range(len(basis))]
+    y = [sp.to_device(data.get(rep, no_data), device) for rep in range(len(basis))]
     U, record = _solve(
         functools.partial(LowRankRecon, model, y), problem, frames, settings, progress
     )
-    return Solution(model.expand(U), replace(record, U=U, basis=basis), frames)
+    return Solution(model.expand(U), replace(record, U=U, basis=basis), frames, device)
 
 
-def solve_sense(problem: Problem, rep: int, settings: Settings, progress: bool) -> Solution:
+@advising
+def solve_sense(
+    problem: Problem,
+    rep: int,
+    settings: Settings,
+    progress: bool,
+    device: sp.Device = sp.cpu_device,
+) -> Solution:
     """One repetition's image, as a series of one."""
     frames = {rep: _frame(problem, rep, settings)}
-    app = functools.partial(SenseRecon, frames[rep], _data(problem, rep))
+    app = functools.partial(SenseRecon, frames[rep], sp.to_device(_data(problem, rep), device))
     image, record = _solve(app, problem, frames, settings, progress)
-    return Solution(image[None], record, frames)
+    return Solution(image[None], record, frames, device)
 
 
 def usable_terms(problem: Problem, settings: Settings) -> Problem:
@@ -128,7 +150,7 @@ def _solve(
         x0 = make_app(weight("roughness"), PILOT_ITERATIONS, tol=tol).run()
     limit = settings.iterations or (MAX_ITERATIONS if runs_cg else ADMM_ITERATIONS)
     app = make_app(beta, limit, prior=prior, x0=x0, tol=0 if settings.iterations else tol)
-    solution = app.run()
+    solution = sp.to_device(app.run())
     if runs_cg and not (settings.iterations or app.converged):
         log.warning("CG did not converge: try another penalty (-B), a lower rank or a larger -n")
     fits = [frame.segmentation for frame in frames.values() if frame.segmentation]

@@ -1,6 +1,6 @@
 """`opkit lowrank` and `opkit sense`: a scan in, a folder of images out."""
 
-import itertools
+import contextlib
 import logging
 from dataclasses import replace
 from os import PathLike
@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from opkit.arrays import Array
-from opkit.io.formats import open_scan
 from opkit.io.named_axes import read_basis
 from opkit.io.nifti import image_names, write_series
-from opkit.io.result import Solve, add_estimates, add_solve, start_result
+from opkit.io.result import Solve, add_estimates, add_solve, recorded_labels, start_result
 from opkit.io.scan import Scan
 from opkit.io.staging import staged
 from opkit.recipes.basis import Rank, check_rank
-from opkit.recipes.settings import Prior, Settings
-from opkit.recipes.slices import LowRankJob, SenseJob, Solved
+from opkit.recipes.execution import Execution, by_slice
+from opkit.recipes.finished import FinishedSlices
+from opkit.recipes.settings import Device, Prior, Settings
+from opkit.recipes.slices import Job, LowRankJob, SenseJob, Solved, open_with
 from opkit.report import Report
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,10 @@ def lowrank(
     *,
     rank: Rank = None,
     compare: bool = False,
+    device: Device = "cpu",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -39,16 +44,20 @@ def lowrank(
     Writes a NIfTI pair for each slice, average, echo and phase into the folder `output`, the report
     `lowrank.html`, and `lowrank.h5`, whose path it returns. `compare` also reconstructs each
     repetition on its own, for the report.
+
+    Slices are solved on `device`: in this process, in `workers` new ones, or on the Dask cluster
+    at the address `scheduler`. `resume` skips those that a stopped run finished.
     """
+    execution = Execution(device, workers, scheduler, resume, overwrite)
     with open_with(scan, settings) as file:
         path, separate = settings.basis, _resolved(settings, file, "roughness") if compare else None
         settings = _resolved(settings, file, "adaptive")
         basis = file.basis() if path is None else read_basis(Path(path), file.repetitions)
         rank = check_rank(basis, rank, file.repetitions)
-        job = LowRankJob(settings, progress, basis, rank, separate)
+        job = LowRankJob(settings, progress, device, basis, rank, separate)
         shared = None if basis is None or rank == "auto" else basis[:, :rank]
         record = settings.record() | {"rank": rank}
-        return _run(file, job, Path(output, "lowrank.h5"), record, shared, overwrite)
+        return _run(file, job, Path(output, "lowrank.h5"), record, shared, execution)
 
 
 def sense(
@@ -56,22 +65,22 @@ def sense(
     output: str | PathLike[str],
     settings: Settings = Settings(),
     *,
+    device: Device = "cpu",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
     """Reconstruct each repetition on its own.
 
     Writes a NIfTI pair for each image into the folder `output`, the report `sense.html`, and
-    `sense.h5`, whose path it returns.
+    `sense.h5`, whose path it returns. The keywords are as in `lowrank`.
     """
+    execution = Execution(device, workers, scheduler, resume, overwrite)
     with open_with(scan, settings) as file:
-        job = SenseJob(_resolved(settings, file, "roughness"), progress)
-        return _run(file, job, Path(output, "sense.h5"), job.settings.record(), None, overwrite)
-
-
-def open_with(scan: str | PathLike[str], settings: Settings) -> Scan:
-    names = "matrix", "shots", "units", "axes", "trajectory"
-    return open_scan(scan, **{name: getattr(settings, name) for name in names})
+        job = SenseJob(_resolved(settings, file, "roughness"), progress, device)
+        return _run(file, job, Path(output, "sense.h5"), job.settings.record(), None, execution)
 
 
 def _resolved(settings: Settings, scan: Scan, automatic: Prior) -> Settings:
@@ -84,30 +93,43 @@ def _resolved(settings: Settings, scan: Scan, automatic: Prior) -> Settings:
 
 def _run(
     scan: Scan,
-    job: SenseJob | LowRankJob,
+    job: Job,
     result: Path,
     record: dict[str, Any],
     basis: Array | None,
-    overwrite: bool,
+    execution: Execution,
 ) -> Path:
-    page = result.with_suffix(".html")
-    names = [name for label in job.labels(scan) for name in image_names(label)]
+    page, middle = result.with_suffix(".html"), scan.problems[len(scan.problems) // 2]
     sources = [scan.path, *job.settings.files()]
-    outputs = [*names, result.name, page.name]
-    with staged(result.parent, outputs, overwrite=overwrite, sources=sources) as scratch:
+    outputs = [*_outputs(job.labels(scan), result), page.name]
+    with contextlib.ExitStack() as stack:
+        finished = None
+        if len(by_slice(scan)) > 1 or execution.uses_dask:
+            folder = result.with_name(f"{result.stem}-finished-slices")
+            run = record | {"--compare": getattr(job, "separate", None) is not None}
+            finished = stack.enter_context(FinishedSlices(folder, run, sources, execution.resume))
+        scratch = stack.enter_context(
+            staged(result.parent, outputs, overwrite=execution.overwrite, sources=sources)
+        )
         start_result(scratch / result.name, record, basis)
         steps: list[str] = []
         report = Report(TITLES[result.stem], record, steps)
-        for _, keys in itertools.groupby(scan.problems, lambda key: key.slice):
-            for solved in job.solve(scan, list(keys)):
-                write_series(scratch, solved.label, solved.series, scan.affine(solved.key))
-                add_solve(scratch / result.name, solved.label, solved.record)
-                add_estimates(scratch / result.name, solved.key.slice, solved.estimates)
-                _announce(
-                    solved, report, steps, scan.problems[len(scan.problems) // 2] == solved.key
-                )
+        for solved in execution.solve(scan, job, finished):
+            write_series(scratch, solved.label, solved.series, scan.affine(solved.key))
+            add_solve(scratch / result.name, solved.label, solved.record)
+            add_estimates(scratch / result.name, solved.key.slice, solved.estimates)
+            _announce(solved, report, steps, solved.key == middle)
         report.write(scratch / page.name)
     return result
+
+
+def _outputs(labels: list[str], result: Path) -> list[str]:
+    """With the other images of the run that is replaced, which go before its record does."""
+    own, earlier = (
+        [name for label in each for name in image_names(label)]
+        for each in (labels, recorded_labels(result))
+    )
+    return list(dict.fromkeys([*own, result.name, *earlier]))
 
 
 def _announce(solved: Solved, report: Report, steps: list[str], is_middle: bool) -> None:

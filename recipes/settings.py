@@ -1,6 +1,6 @@
 """The options of each recipe, with their defaults. This module imports nothing heavy."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -10,6 +10,7 @@ from opkit.checks import InputError, check_choice, check_count, check_number, ch
 Method = Literal["svd", "minmax", "histo", "hanning"]
 Transform = Literal["NUFFT", "DFT"]
 Prior = Literal["roughness", "tv", "wavelet", "llr", "adaptive"]
+Device = Literal["cpu", "cuda"]
 Units = Literal["cycles/fov", "normalised", "radians", "1/m"]
 File = str | PathLike[str] | None
 
@@ -65,6 +66,13 @@ class Settings:
 
     def files(self) -> list[Path]:
         return [Path(path) for name in FILES if (path := getattr(self, name)) is not None]
+
+    def anchored(self) -> "Settings":
+        """For a process that works in another folder."""
+        paths: Any = {
+            name: Path(path).absolute() for name in FILES if (path := getattr(self, name))
+        }
+        return replace(self, **paths)
 
     def record(self) -> dict[str, Any]:
         """For the outputs. Folders are left out, as they are often named after the patient."""

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from opkit.arrays import Array
 from opkit.calibration.strength import noise_level
 from opkit.calibration.temporal import Spectrum
 from opkit.checks import InputError
+from opkit.gpu import named_device
+from opkit.io.formats import open_scan
 from opkit.io.problem import Problem, ProblemKey
 from opkit.io.result import Solve
 from opkit.io.scan import Scan
@@ -41,18 +44,19 @@ class Solved:
 class SenseJob:
     settings: Settings
     progress: bool
+    device: str
 
     def labels(self, scan: Scan) -> list[str]:
         return [key.label(rep) for key in scan.problems for rep in range(scan.repetitions)]
 
     def solve(self, scan: Scan, keys: Sequence[ProblemKey]) -> Iterator[Solved]:
-        prepared = Preparation(scan, keys, self.settings)
+        device, prepared = named_device(self.device), Preparation(scan, keys, self.settings)
         for key in keys:
             problem = prepared.problem(key)
             _warn_of_gaps(scan, key, problem, "they get no image")
             for rep in problem.repetitions:
-                series, record, _ = solve_sense(problem, rep, self.settings, self.progress)
-                series = scan.geometry.present(series)
+                alone = solve_sense(problem, rep, self.settings, self.progress, device)
+                series, record = scan.geometry.present(alone.series), alone.record
                 yield Solved(
                     key, key.label(rep), series, record, prepared.steps, prepared.estimates
                 )
@@ -62,6 +66,7 @@ class SenseJob:
 class LowRankJob:
     settings: Settings
     progress: bool
+    device: str
     basis: Array | None  # None estimates one for each problem
     rank: Rank
     separate: Settings | None  # for a per-repetition reconstruction to compare with
@@ -70,6 +75,7 @@ class LowRankJob:
         return [key.label() for key in scan.problems]
 
     def solve(self, scan: Scan, keys: Sequence[ProblemKey]) -> Iterator[Solved]:
+        device = named_device(self.device)
         prepared, present = Preparation(scan, keys, self.settings), scan.geometry.present
         for key in keys:
             problem, basis, rank, spectrum = prepared.problem(key), self.basis, self.rank, None
@@ -88,7 +94,7 @@ class LowRankJob:
                 )
             effect = "they are left zero" if self.basis is None else "the basis fills them in"
             _warn_of_gaps(scan, key, problem, effect)
-            joint = solve_lowrank(problem, basis[:, :rank], self.settings, self.progress)
+            joint = solve_lowrank(problem, basis[:, :rank], self.settings, self.progress, device)
             yield Solved(
                 key,
                 key.label(),
@@ -107,13 +113,21 @@ class LowRankJob:
         residuals = np.full((3, len(separate)), np.nan)
         noise = noise_level(list(problem.repetitions.values()), problem.shape)
         for rep, together in joint.misfits(problem).items():
-            alone = solve_sense(problem, rep, self.separate, self.progress)
+            alone = solve_sense(problem, rep, self.separate, self.progress, joint.device)
             kspace = problem.repetitions[rep].kspace
             floor = noise * math.sqrt(np.count_nonzero(kspace))
             floor /= float(np.linalg.norm(kspace.astype(complex)))
             separate[rep] = alone.series[0]
             residuals[:, rep] = together, alone.misfits(problem)[rep], floor
         return Comparison(scan.geometry.present(separate), *residuals[: 3 if noise else 2])
+
+
+Job = SenseJob | LowRankJob
+
+
+def open_with(scan: str | PathLike[str], settings: Settings) -> Scan:
+    names = "matrix", "shots", "units", "axes", "trajectory"
+    return open_scan(scan, **{name: getattr(settings, name) for name in names})
 
 
 def _warn_of_gaps(scan: Scan, key: ProblemKey, problem: Problem, effect: str) -> None:

@@ -1,5 +1,6 @@
 """The HDF5 file that records a reconstruction beside its images."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -99,6 +100,14 @@ def load_result(path: str | PathLike[str]) -> Result:
             for index, group in file.get("estimates", {}).items()
         }
         return Result(settings, basis, solves, estimates)
+
+
+def recorded_labels(path: Path) -> list[str]:
+    """Those of the images that were written with a result file. There are none if it is not one."""
+    with contextlib.suppress(InputError), open_hdf5(path, "an opkit result") as file:
+        if file.attrs.get("format") == FORMAT:
+            return list(file["solves"])
+    return []
 
 
 def _optional(group: h5py.Group, name: str, default: Array = None) -> Array | None:
