@@ -16,6 +16,7 @@ from typing import Any, Self
 import xxhash
 
 from opkit.checks import InputError
+from opkit.io.array_files import stored_in
 from opkit.recipes.slices import Solved
 
 log = logging.getLogger(__name__)
@@ -137,10 +138,9 @@ def _whole(path: Path) -> Iterator[Any]:
 
 
 def _digest(path: Path) -> str:
-    """Of the contents, so that a copy of the input serves. BART's arrays come as two files."""
-    pair = [path.with_suffix(suffix) for suffix in (".hdr", ".cfl")]
+    """Of the contents, so that a copy of the input serves."""
     hasher = xxhash.xxh3_128()
-    for part in filter(Path.is_file, pair if path in pair or not path.exists() else [path]):
+    for part in stored_in(path):
         with part.open("rb") as file:
             hashlib.file_digest(file, lambda: hasher)
     return hasher.hexdigest()

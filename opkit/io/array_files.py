@@ -49,6 +49,13 @@ def is_array_file(path: Path) -> bool:
     return named or (not path.exists() and _cfl_pair(f"{path}.cfl")[0].exists())
 
 
+def stored_in(path: Path) -> list[Path]:
+    """The files that `path` stands for, of those that exist. BART's arrays have two."""
+    member = path if path.exists() else Path(f"{path}.cfl")
+    files = _cfl_pair(member) if member.suffix.lower() in (".cfl", ".hdr") else [path]
+    return list(filter(Path.is_file, files))
+
+
 def write_cfl(path: str | PathLike[str], array: Array) -> None:
     """Write NAME.cfl and NAME.hdr, with the axes of `array` as BART's dimensions."""
     array = np.atleast_1d(as_finite("array", array))
