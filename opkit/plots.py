@@ -10,7 +10,7 @@ from opkit.metrics import relative_error
 
 
 def compare_series(truth: Array, estimates: Mapping[str, Array], rep: int = 0) -> Figure:
-    """Magnitude, phase and error of one repetition. Every series is (rep, x, y).
+    """Magnitude, phase (if any) and error of one repetition. Every series is (rep, x, y).
 
     Titles give each estimate's error over its whole series.
     """
@@ -19,15 +19,17 @@ def compare_series(truth: Array, estimates: Mapping[str, Array], rep: int = 0) -
     images = [reference, *(series[rep] for series in estimates.values())]
     peak = np.abs(reference).max()
     tissue = np.abs(reference) > 0.2 * peak
-    turn = np.abs(np.angle(reference[tissue])).max() or np.pi
+    turn = np.abs(np.angle(reference[tissue])).max()
     errors = [np.abs(image - reference) for image in images]
     rows = {
         "Magnitude": (map(np.abs, images), "gray", 0, peak),
         "Phase, rad": ((np.where(tissue, np.angle(x), 0) for x in images), "RdBu_r", -turn, turn),
         "Error": (errors, "magma", 0, peak / 3),
     }
+    if turn < 1e-6:
+        del rows["Phase, rad"]
 
-    figure = Figure(figsize=(2.7 * len(images) + 0.8, 8), layout="constrained")
+    figure = Figure(figsize=(2.7 * len(images) + 0.8, 2.67 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(images), squeeze=False)
     for axes, (label, (panels, colours, low, high)) in zip(grid, rows.items(), strict=True):
         for ax, panel in zip(axes, panels, strict=True):

@@ -1,10 +1,10 @@
 """Writing a scan in the format that `ForgeFile` reads."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 
 import h5py
-import ismrmrd.hdf5
 import numpy as np
 
 from opkit.arrays import Array
@@ -77,7 +77,11 @@ def _records(index: int, rep: int, repetition: Repetition, thickness_mm: float) 
     if repetition.times is not None:
         trajectory[..., TIME_COLUMN] = repetition.times
 
-    records = np.zeros(shots, ismrmrd.hdf5.acquisition_dtype)
+    # Importing it is slow, turns on every warning in the process, and gives some on Python 3.14.
+    with warnings.catch_warnings(record=True, action="ignore"):
+        from ismrmrd.hdf5 import acquisition_dtype
+
+    records = np.zeros(shots, acquisition_dtype)
     head = records["head"]
     head["version"], head["number_of_samples"], head["trajectory_dimensions"] = 1, samples, 4
     head["available_channels"] = head["active_channels"] = coils
