@@ -18,7 +18,6 @@ class Contender(NamedTuple):
     needs: str  # a package or a program
     choices: Callable[[Workload], Choices | None]  # None for a workload that it cannot express
     peer: bool = True
-    gpu: bool = True
 
     @property
     def installed(self) -> bool:
@@ -77,6 +76,11 @@ def _finufft(work: Workload) -> Choices | None:
     return None if work.coord is None else _with_help(work, FINUFFT)
 
 
+def _cufinufft(work: Workload) -> Choices | None:
+    kernel = [_grid(eps=(3e-4, 1e-3, 2e-3), upsampfac=(2.0, 1.25))]
+    return None if work.coord is None or work.bare else _with_help(work, kernel)
+
+
 def _mrinufft(work: Workload) -> Choices:
     return _with_help(work, FINUFFT)
 
@@ -102,9 +106,8 @@ def _bart(work: Workload) -> Choices | None:
 CONTENDERS = {
     "opkit": Contender("opkit, defaults", "benchmarks.ours", "opkit", lambda _: [], peer=False),
     "opkit-tuned": Contender("opkit, tuned", "benchmarks.ours", "opkit", _tolerances, peer=False),
-    "finufft": Contender(
-        "FINUFFT loop", "benchmarks.peers.finufft", "finufft", _finufft, gpu=False
-    ),
+    "finufft": Contender("FINUFFT loop", "benchmarks.peers.finufft", "finufft", _finufft),
+    "cufinufft": Contender("cuFINUFFT loop", "benchmarks.peers.cufinufft", "cufinufft", _cufinufft),
     "bart": Contender("BART", "benchmarks.peers.bart", "bart", _bart),
     "mrpro": Contender("MRpro", "benchmarks.peers.mrpro", "mrpro", _mrpro),
     "mri-nufft": Contender("mri-nufft", "benchmarks.peers.mrinufft", "mrinufft", _mrinufft),
@@ -115,6 +118,7 @@ CONTENDERS = {
 }
 
 
-def entrants(work: Workload) -> list[str]:
+def entrants(work: Workload, gpu: bool = False) -> list[str]:
     """The bare transform is compared with FINUFFT alone."""
-    return ["opkit", "opkit-tuned", "finufft"] if work.bare else list(CONTENDERS)
+    names = ["opkit", "opkit-tuned", "finufft"] if work.bare else CONTENDERS
+    return [name for name in names if name != ("finufft" if gpu else "cufinufft")]

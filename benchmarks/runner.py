@@ -26,6 +26,7 @@ CG_ITERATIONS, NETWORK_STEPS = 30, 4
 LONGEST_SOLVE = 120.0  # seconds, for a peer that has no rival yet
 QUICK_SOLVE = 1.5  # seconds; only these are noisy enough to repeat
 MISSING, INEXPRESSIBLE, FAILED = "not installed", "cannot express it", "failed"
+UNLOADABLE = "does not load"
 
 Outcomes = dict[str, Result | str]  # by contender; a string says why there is no result
 
@@ -42,7 +43,7 @@ class OperatorCase:
         self.name, self.options = f"{workload} {size}", options
         self.work, self.tiny = WORKLOADS[workload][size](), WORKLOADS[workload][TINY]()
         self.iterations = options.iterations or CG_ITERATIONS
-        self.entrants = entrants(self.work)
+        self.entrants = entrants(self.work, gpu=options.device >= 0)
 
     @cached_property
     def reference(self) -> reference.Reference:
@@ -52,8 +53,6 @@ class OperatorCase:
         contender = CONTENDERS[name]
         if contender.choices(self.work) is None:
             return INEXPRESSIBLE
-        if self.options.device >= 0 and not contender.gpu:
-            return "CPU only"
         return None if contender.installed else MISSING
 
     def key(self, name: str) -> str:
@@ -124,6 +123,8 @@ def _attempt(case: OperatorCase | NetworkCase, name: str, outcomes: Outcomes) ->
     budget = case.options.budget if is_peer(name) else math.inf
     try:
         return case.run(name, Limits(case.iterations, budget, _rival(outcomes)))
+    except ImportError as error:  # cuFINUFFT's wheel, for one, loads only with its own CUDA
+        return f"{UNLOADABLE if is_peer(name) else FAILED}: {error}"
     except Exception as error:  # one broken peer should not lose the rest of a long run
         return f"{FAILED}: {' '.join(repr(error).split())}"
 

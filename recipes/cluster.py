@@ -33,8 +33,10 @@ Keys = Sequence[ProblemKey]
 def connected(workers: int | None, scheduler: str | None, device: str) -> Iterator["Cluster"]:
     """To `scheduler`, or to this many new processes."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_quiet_dask())
         address = stack.enter_context(_local_cluster(workers, device)) if workers else scheduler
         try:
+            distributed.comm.get_address_host(address)  # a client given nonsense cannot be closed
             client = stack.enter_context(distributed.Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach the scheduler at {address}: {error}") from error
@@ -89,6 +91,18 @@ def _warnings() -> Iterator[queue.SimpleQueue[logging.LogRecord]]:
         yield records
     finally:
         logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """It logs every connection. Whatever ends a run also arrives as an exception."""
+    logger = logging.getLogger("distributed")
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = before
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 import importlib
 import json
+import runpy
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -105,6 +107,19 @@ def test_every_route_takes_the_same_first_step(kind, name, settings):
     b = y.ravel() @ matrix.conj()
     step = (np.linalg.norm(b) / np.linalg.norm(matrix @ b)) ** 2
     assert error(next(model.solve(y, 1)).ravel(), step * b) < 1e-3
+
+
+def test_the_cufinufft_loop_on_finufft_which_has_the_same_calls(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cufinufft", pytest.importorskip("finufft"))
+    work, contender = KINDS["oscillate"], CONTENDERS["cufinufft"]
+    job = Job(work, work, reference.direct_sum(work), contender.safe_settings(work), -1, Limits(2))
+    assert 0 < runpy.run_module(contender.module)["run"](job).error < 1e-3
+
+
+def test_opkit_is_measured_on_a_gpu(gpu):
+    work = KINDS["oscillate"]
+    job = Job(work, work, reference.direct_sum(work), {}, gpu.id, Limits(2))
+    assert 0 < module_of("opkit").run(job).error < 1e-3
 
 
 def test_the_peers_solver_converges():

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import re
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,7 @@ def assert_same_images(folder, serial):
         assert error(*(opkit.io.read_series(x, label) for x in (folder, serial))) < 1e-4
 
 
-def test_two_workers_give_the_serial_result_when_one_is_killed(tmp_path, monkeypatch):
+def test_two_workers_give_the_serial_result_when_one_is_killed(tmp_path, monkeypatch, caplog):
     psutil, cluster = map(pytest.importorskip, ("psutil", "opkit.recipes.cluster"))
     monkeypatch.chdir(tmp_path)
     scan, solve, seen = write_scan(Path("scan.h5"), slices=6).path, cluster.Cluster.solve, {}
@@ -79,6 +80,7 @@ def test_two_workers_give_the_serial_result_when_one_is_killed(tmp_path, monkeyp
     assert len(set(seen["workers"]) - {os.getpid()}) == 2
     assert_same_images("out", "serial")
     assert os.environ == environment
+    assert not [record for record in caplog.records if record.name.startswith("distributed")]
 
 
 def test_a_running_cluster_passes_on_results_warnings_and_errors(
@@ -104,7 +106,7 @@ def test_a_running_cluster_passes_on_results_warnings_and_errors(
     ("flags", "message"),
     [
         ("--workers 0", "workers is 0"),
-        ("--workers 2 --scheduler tcp://127.0.0.1:1", "expected one of them"),
+        ("--workers 2 --scheduler unused", "expected one of them"),
         ("--workers 2", "pip install '.[cluster]'"),
         ("--device tpu", "tpu"),
     ],
@@ -112,6 +114,15 @@ def test_a_running_cluster_passes_on_results_warnings_and_errors(
 def test_bad_flags(three, assert_refused, monkeypatch, flags, message):
     monkeypatch.setattr(execution, "find_spec", lambda _: None)
     assert_refused(f"sense -i scan.h5 -o out {flags}", message)
+
+
+def test_a_scheduler_that_does_not_answer(three, assert_refused):
+    config = pytest.importorskip("dask.config")
+    with socket.socket() as silent, config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        silent.bind(("127.0.0.1", 0))
+        for scheme in "tcp", "typo":
+            address = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"
+            assert_refused(f"sense -i scan.h5 -o out --scheduler {address}", "cannot reach")
 
 
 def test_each_worker_gets_one_of_the_visible_gpus(monkeypatch):
