@@ -25,6 +25,12 @@ log = logging.getLogger(__name__)
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 # Dask's own setting would hand every temporary array back to the system.
 KEEP_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+# Ctrl-C reaches the workers too. They leave it to the client, which then closes them.
+WORKER = {
+    "nthreads": 1,
+    "memory_limit": 0,
+    "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
+}
 
 Keys = Sequence[ProblemKey]
 
@@ -110,7 +116,7 @@ def _local_cluster(workers: int, device: str) -> Iterator[str]:
     """Its address. A worker that dies is replaced, and its slice is solved again."""
     quiet, before = {"silence_logs": logging.CRITICAL}, dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="opkit-workers-") as folder:
-        options = LOOPBACK | quiet | {"nthreads": 1, "memory_limit": 0, "local_directory": folder}
+        options = LOOPBACK | WORKER | quiet | {"local_directory": folder}
         nannies = {
             number: {"cls": distributed.Nanny, "options": options | {"env": environment}}
             for number, environment in enumerate(environments(workers, device))
