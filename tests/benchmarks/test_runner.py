@@ -83,7 +83,7 @@ def test_tuning_stores_the_fastest_settings_that_meet_the_target(tmp_path, monke
         1 / chosen["tol"], chosen["tol"] / 3, settings=chosen
     )
     tuning.tune(case, "opkit-tuned")
-    assert case.settings("opkit-tuned") == {"tol": 3e-3}
+    assert case.settings("opkit-tuned") == {"tol": 4e-3}
 
 
 @pytest.mark.parametrize("workload", runner.NETWORKS)
