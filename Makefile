@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/opkit demo -o demo --overwrite
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """The library transforms: ducc0 on the CPU, cuFFT on a GPU. No other module imports ducc0."""
 
+import threading
+
 import ducc0
 import numpy as np
 
@@ -25,7 +27,7 @@ class LibraryNufft:
     """The unscaled transform between one flattened image and `coord` (sample, ndim)."""
 
     def __init__(self, shape: Shape, coord: Array, tol: float, real: np.dtype) -> None:
-        self.shape = shape
+        self.shape, self.lock = shape, threading.Lock()  # a plan keeps state while it runs
         self.plan = ducc0.nufft.plan(
             nu2u=False,
             coord=(coord / shape).astype(real),
@@ -36,7 +38,9 @@ class LibraryNufft:
         )
 
     def forward(self, image: Array, out: Array = None) -> Array:
-        return self.plan.u2nu(grid=image.reshape(self.shape), forward=True, out=out)
+        with self.lock:
+            return self.plan.u2nu(grid=image.reshape(self.shape), forward=True, out=out)
 
     def adjoint(self, samples: Array) -> Array:
-        return self.plan.nu2u(points=samples, forward=False).ravel()
+        with self.lock:
+            return self.plan.nu2u(points=samples, forward=False).ravel()

@@ -20,7 +20,8 @@ def run(monkeypatch, capsys, tmp_path):
             cli.main()
         return exit_info.value.code or 0, *capsys.readouterr()
 
-    return opkit
+    yield opkit
+    logging.getLogger("opkit.recipes.reconstruction").setLevel(logging.NOTSET)  # as `demo` found it
 
 
 @pytest.fixture
