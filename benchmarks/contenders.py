@@ -67,7 +67,8 @@ def _plain(work: Workload) -> bool:
 
 
 def _tolerances(work: Workload) -> Choices:
-    return [_grid(tol=(1e-3, 2e-3, 3e-3, 4e-3, 5e-3, 7e-3, 1e-2))]
+    tolerances = _grid(tol=(1e-3, 2e-3, 3e-3, 4e-3, 5e-3, 7e-3, 1e-2))
+    return [tolerances, *[_grid(segments=(None, 8, 7, 6, 5))] * (work.field_hz is not None)]
 
 
 def _finufft(work: Workload) -> Choices | None:

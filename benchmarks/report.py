@@ -31,7 +31,8 @@ COLUMNS = (
 
 def write(cases: dict[str, Outcomes], machine: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.md").write_text("\n".join(map(table, cases, cases.values())))
+    tables = summary(cases), *map(table, cases, cases.values())
+    (folder / "results.md").write_text("\n".join(tables))
     rows = [_record(case, name, outcomes) for case, outcomes in cases.items() for name in outcomes]
     document = {**machine, "target_error": TARGET_ERROR, "results": rows}
     (folder / "results.json").write_text(json.dumps(document, indent=2) + "\n")
@@ -44,13 +45,44 @@ def speed(result: Result, outcomes: Outcomes, time: str = "solve_seconds") -> fl
     return min(rivals) / getattr(result, time) if rivals else None
 
 
+def summary(cases: dict[str, Outcomes]) -> str:
+    """A row for each case in which opkit and an accurate peer both ran."""
+    header = "Workload", "Fastest peer", "Its solve, s", "Its error", "opkit, s", "Error", "Speed"
+    rows = [[*header, "Iteration speed", "Tuned: error", "Speed", "Iteration speed"]]
+    rows.append(["---"] * 2 + ["--:"] * (len(rows[0]) - 2))
+
+    def ratios(result: Result | None, outcomes: Outcomes) -> list[str]:
+        if result is None:
+            return [""] * 3
+        times = "solve_seconds", "iteration_seconds"
+        return [_error(result), *(f"{speed(result, outcomes, time):.1f}x" for time in times)]
+
+    for case, outcomes in cases.items():
+        results, peers = runner.results(outcomes), runner.accurate_peers(outcomes)
+        if peers and "opkit" in results:
+            best, ours = min(peers, key=lambda peer: peer.solve_seconds), results["opkit"]
+            name = next(name for name, result in results.items() if result is best)
+            row = [case, LABELS[name], f"{'~' * best.extrapolated}{best.solve_seconds:.3g}"]
+            row += [_error(best), f"{ours.solve_seconds:.3g}", *ratios(ours, outcomes)]
+            rows.append(row + ratios(results.get("opkit-tuned"), outcomes))
+    return _markdown(rows)
+
+
+def _error(result: Result) -> str:
+    return f"{result.error:.1e}" if result.error else ""
+
+
+def _markdown(rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
 def table(case: str, outcomes: Outcomes) -> str:
     rows = [["", *COLUMNS, "Notes"], ["---", *["--:"] * len(COLUMNS), "---"]]
     for name, outcome in outcomes.items():
         absent = isinstance(outcome, str)
         cells = [*[""] * len(COLUMNS), outcome] if absent else _cells(outcome, outcomes)
         rows.append([LABELS[name], *cells])
-    return f"### {case}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"### {case}\n\n" + _markdown(rows)
 
 
 def _cells(result: Result, outcomes: Outcomes) -> list[str]:
