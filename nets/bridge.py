@@ -59,8 +59,9 @@ def from_module(net: Callable[..., Any]) -> Callable[..., Any]:
 
     @torch.no_grad()
     def function(*arrays: Array) -> Any:
-        result = net(*map(to_tensor, arrays))
-        return to_array(result) if isinstance(result, Tensor) else tuple(map(to_array, result))
+        with on_cupy_stream(*arrays[:1]):
+            result = net(*map(to_tensor, arrays))
+            return to_array(result) if isinstance(result, Tensor) else tuple(map(to_array, result))
 
     return function
 
@@ -123,4 +124,18 @@ def on_torch_stream(x: Tensor) -> Iterator[None]:
         return
     device = sp.Device(x.device.index)
     with device, device.xp.cuda.ExternalStream(torch.cuda.current_stream(x.device).cuda_stream):
+        yield
+
+
+@contextlib.contextmanager
+def on_cupy_stream(array: Array = None) -> Iterator[None]:
+    """Likewise, queue torch's work on CuPy's current stream."""
+    if on_cpu(array):
+        yield
+        return
+    device = array.device.id
+    pointer = namespace(array).cuda.get_current_stream(device).ptr
+    stream = torch.cuda.get_stream_from_external(pointer, device)
+    stream.wait_stream(torch.cuda.current_stream(device))  # for the weights
+    with torch.cuda.stream(stream):
         yield

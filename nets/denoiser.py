@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from opkit.arrays import Array, as_complex, as_finite
 from opkit.checks import InputError, as_shape, check_choice, check_number, check_shape
-from opkit.nets.bridge import to_array, to_tensor
+from opkit.nets.bridge import on_cupy_stream, to_array, to_tensor
 
 
 class Denoiser(Prox):  # type: ignore[misc]
@@ -56,15 +56,18 @@ class Denoiser(Prox):  # type: ignore[misc]
         # Not `_prox`, whose errors SigPy turns into a bare RuntimeError.
         check_number("alpha", alpha)
         check_shape("x", x.shape, self.shape)
-        image = to_tensor(as_complex(x))
+        with on_cupy_stream(x):
+            return to_array(self._step(alpha, to_tensor(as_complex(x))))
+
+    def _step(self, alpha: float, image: Tensor) -> Tensor:
         unit = float(image.abs().max()) / self.reach
         if not (unit and alpha):
-            return to_array(image.clone())
+            return image.clone()
         parts = torch.view_as_real(image).movedim(-1, -3) / unit
         sigma = [math.sqrt(alpha) / unit] if self.takes_sigma else []
         denoised = self._denoise(parts + self.middle, *sigma) - self.middle
         parts = denoised if sigma else parts.lerp(denoised, alpha / (1 + alpha))
-        return to_array(torch.complex(*parts.unbind(-3)) * unit)
+        return torch.complex(*parts.unbind(-3)) * unit
 
     def _denoise(self, parts: Tensor, *sigma: float) -> Tensor:
         batch = parts.reshape(-1, self.channels, *parts.shape[-2:])

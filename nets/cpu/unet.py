@@ -17,6 +17,7 @@ from opkit.nets.cpu.simd import LANES
 from opkit.nets.unet import ConcatFusion, Pair, PairedUNet, PerContrast, fold, unfold
 
 Images = Sequence[Array]  # each (h, w, channel)
+LARGEST_RECYCLED = 31 * 2**20  # bytes
 
 
 def fits(config: UNetConfig) -> bool:
@@ -35,6 +36,9 @@ class CompiledUNet(nn.Module):
     def __init__(self, unet: PairedUNet) -> None:
         super().__init__()
         self.unet = unet
+        # Once glibc has freed a block this large, it recycles smaller ones instead of unmapping
+        # them. Faulting in fresh pages for every layer would take a tenth of the time.
+        np.empty(LARGEST_RECYCLED, np.uint8)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def networks(model: Model) -> dict[StageName, nn.Module | None]:
 
 
 class Objective(nn.Module):
-    """With `plain`, frozen stages run in torch too, as a benchmark's baseline needs.
+    """With `plain`, nothing is accelerated, as a benchmark's baseline needs.
 
     Attributes:
         progress: The share of the stage's epochs that is done.
@@ -90,9 +90,8 @@ class Objective(nn.Module):
                 size = min(config.hafnet_crop, image.shape[axis])
                 start = int(torch.randint(image.shape[axis] - size + 1, ()))
                 images, image = images.narrow(axis, start, size), image.narrow(axis, start, size)
-        return {
-            "loss": IMAGE_LOSSES[config.hafnet_loss](cast(nn.Module, model.hafnet)(images), image)
-        }
+        output = cast(nn.Module, model.hafnet)(images)
+        return {"loss": IMAGE_LOSSES[config.hafnet_loss](output, image)}
 
     def _unrolled(self, model: Unrolled, batch: Sample) -> Metrics:
         scan, strips = Encoding.of(batch.measured), model.config.unrolled.strips

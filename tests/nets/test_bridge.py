@@ -88,3 +88,23 @@ def test_on_a_side_stream(rng):
     with torch.cuda.stream(torch.cuda.Stream()):
         y = to_module(A)(torch.tensor(x).cuda() * 2).cpu()
     assert error(y[7].numpy(), 2 * A(x[7])) < 1e-4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cupy_on_a_side_stream_and_in_torchs_memory():
+    cupy = pytest.importorskip("cupy")
+    allocator, before = cupy.cuda.get_allocator(), torch.cuda.memory_allocated()
+    try:
+        opkit.nets.share_gpu_memory()
+        with cupy.cuda.Stream(non_blocking=True):
+            x = cupy.ones(2**24, cupy.float32)
+            assert torch.cuda.memory_allocated() >= before + x.nbytes
+            assert float(from_module(torch.neg)(2 * x).max()) == -2
+    finally:
+        cupy.cuda.set_allocator(allocator)
+
+
+def test_sharing_memory_without_a_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(opkit.InputError, match="needs a GPU"):
+        opkit.nets.share_gpu_memory()
