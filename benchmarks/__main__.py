@@ -51,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                     tuning.tune(case, name)
         cases[case.name] = runner.compare(case, chosen.contenders)
         print(report.table(case.name, cases[case.name]), flush=True)
+    print(report.summary(cases))
     report.write(cases, machine, chosen.output)
     print(f"Wrote results.md, results.json and results.png to {chosen.output}")
     outcomes = (outcome for case in cases.values() for outcome in case.values())

@@ -31,7 +31,7 @@ COLUMNS = (
 
 def write(cases: dict[str, Outcomes], machine: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tables = summary(cases), *map(table, cases, cases.values())
+    tables = *map(table, cases, cases.values()), summary(cases)
     (folder / "results.md").write_text("\n".join(tables))
     rows = [_record(case, name, outcomes) for case, outcomes in cases.items() for name in outcomes]
     document = {**machine, "target_error": TARGET_ERROR, "results": rows}
@@ -65,7 +65,7 @@ def summary(cases: dict[str, Outcomes]) -> str:
             row = [case, LABELS[name], f"{'~' * best.extrapolated}{best.solve_seconds:.3g}"]
             row += [_error(best), f"{ours.solve_seconds:.3g}", *ratios(ours, outcomes)]
             rows.append(row + ratios(results.get("opkit-tuned"), outcomes))
-    return _markdown(rows)
+    return "### Summary\n\n" + _markdown(rows)
 
 
 def _error(result: Result) -> str:
