@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -58,9 +58,10 @@ def run(work: Callable[[Task], Result], tasks: Sequence[Task], *, threaded: bool
     try:
         drain()
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)  # even after an error, as they may be writing to the caller's memory
+    for helper in started:
+        helper.result()
     return results
 
 

@@ -15,9 +15,9 @@ from opkit.kernels.transform import (
     Schedule,
     compiled,
     from_spectrum,
-    in_lanes,
     lane_blocks,
     mix,
+    packed_maps,
     schedule,
     scratch,
     static,
@@ -25,6 +25,7 @@ from opkit.kernels.transform import (
 )
 
 BATCH_VALUES = 2**25  # in the library's grids at a time
+MAX_RESPONSE_VALUES = 2**26  # a route that would need more does without a convolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +108,8 @@ class SimdConvolver(Convolver):
         self.points, wanted = layout.points, threads.available() // self.lines
         blocks, self.lanes = lane_blocks(coils, rank * layout.points, wanted)
         self.schedule = schedule(layout, self.lanes, like.dtype)
-        maps = self.maps.host.astype(like.dtype, copy=False).transpose(self.order)
-        packed = in_lanes(maps.reshape(1, coils, 1, -1), blocks, self.lanes)
-        self.packed = packed.reshape(blocks, self.lines, -1, self.lanes)
+        maps = self.maps.host.transpose(self.order).reshape(coils, self.lines, -1)
+        self.packed = packed_maps(maps, blocks, self.lanes, like.dtype)
         places = sum(np.ix_(*(layout.spectrum_order(a, np.arange(n)) for a, n in enumerate(grid))))
         self.matrices = np.zeros((layout.points, rank, rank), like.dtype)
         self.matrices[places] = self.response.host.reshape(*grid, rank, rank)

@@ -10,7 +10,15 @@ from opkit.arrays import Array, Constant
 from opkit.kernels import loops
 from opkit.kernels.encoding import Encoder, Encoding
 from opkit.kernels.plan import Plan
-from opkit.kernels.transform import from_lanes, in_lanes, lane_blocks, schedule, scratch, static
+from opkit.kernels.transform import (
+    from_lanes,
+    in_lanes,
+    lane_blocks,
+    packed_maps,
+    schedule,
+    scratch,
+    static,
+)
 
 TILE = 8  # samples are visited tile by tile, so that their grid points stay in cache
 
@@ -31,12 +39,16 @@ class SimdEncoder(Encoder):
             encoding.spatial.like(like),
             encoding.temporal.like(like),
         )
-        self.maps = None if encoding.maps is None else self._packed(encoding.maps[:, None])
+        self.maps: Array = None
+        if encoding.maps is not None:
+            self.maps = packed_maps(encoding.maps, self.blocks, self.lanes, self.dtype)
 
     def forward(self, images: Array) -> Array:
-        maps = self.maps
-        if maps is None:
-            maps, images = self._packed(images), np.ones((1, self.encoding.voxels), self.dtype)
+        if self.maps is None:
+            maps = in_lanes(images[None], self.blocks, self.lanes)[0, :, :, 0]
+            images = np.ones((1, self.encoding.voxels), self.dtype)
+        else:
+            maps = self.maps[None]
         return from_lanes(self._sample(images, maps), self.encoding.channels)
 
     def adjoint(self, y: Array) -> Array:
@@ -53,7 +65,7 @@ class SimdEncoder(Encoder):
     def normal(self, images: Array, grams: Constant | None = None) -> Array:
         if self.maps is None:
             return super().normal(images)
-        samples = self._sample(images, self.maps)
+        samples = self._sample(images, self.maps[None])
         if grams is not None:
             matrices, lanes = grams.like(images), static(self.lanes)
             threads.run(
@@ -76,7 +88,7 @@ class SimdEncoder(Encoder):
         def work(units: range) -> tuple[slice, Array]:
             rows = slice(units[0] // per_image, units[-1] // per_image + 1)
             part = np.zeros((rows.stop - rows.start, self.encoding.voxels), self.dtype)
-            self._call(loops.backproject, units, part, self.maps, samples)
+            self._call(loops.backproject, units, part, self.maps[None], samples)
             return rows, part
 
         images = np.zeros((len(samples), self.encoding.voxels), self.dtype)
@@ -103,11 +115,6 @@ class SimdEncoder(Encoder):
         grid = scratch("grid", (self.encoding.plan.layout.points * self.lanes,), self.dtype)
         fixed = self.schedule, self.table, self.terms, static(self.lanes)
         loop((units.start, units.stop), images, maps, samples, grid, *fixed)
-
-    def _packed(self, images: Array) -> Array:
-        """(channel, group, voxel) as (group, block, voxel, lane)."""
-        packed = in_lanes(images.astype(self.dtype, copy=False)[None], self.blocks, self.lanes)
-        return packed[0, :, :, 0]
 
 
 def _table(plan: Plan, arms: Array, lanes: int, dtype: np.dtype) -> loops.Table:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from opkit.arrays import Array
+from opkit.arrays import Array, shared
 from opkit.checks import Shape
 from opkit.kernels.prime_factor import Layout, Pass
 from opkit.kernels.simd import butterfly, call, load, multiply_add, read_tuple, store, vdot, zeros
@@ -100,6 +100,13 @@ def in_lanes(array: Array, blocks: int, lanes: int, out: Array = None) -> Array:
     out = np.empty((images, groups, blocks, 1, n, lanes), array.dtype) if out is None else out
     _repack(np.require(array, requirements=["C", "W"]), out, True)
     return out
+
+
+@shared
+def packed_maps(maps: Array, blocks: int, lanes: int, dtype: np.dtype) -> Array:
+    """(coil, *image) as (block, *image, lane)."""
+    flat = maps.astype(dtype, copy=False).reshape(1, len(maps), 1, -1)
+    return in_lanes(flat, blocks, lanes).reshape(blocks, *maps.shape[1:], lanes)
 
 
 def from_lanes(packed: Array, channels: int) -> Array:

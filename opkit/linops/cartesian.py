@@ -8,7 +8,7 @@ import numpy as np
 
 from opkit import threads
 from opkit.arrays import Array, Constant, namespace, on_cpu
-from opkit.kernels.convolution import Convolution, Convolver
+from opkit.kernels.convolution import MAX_RESPONSE_VALUES, Convolution, Convolver
 from opkit.kernels.devices import PerDevice, convolver
 from opkit.linops.fourier import FFT
 from opkit.linops.signal import Route, Signal, mix
@@ -23,9 +23,14 @@ class Cartesian(Route):
         self.fft = FFT(self.ishape, range(1, 1 + ndim))
         # Along an axis on which no mask varies, the transform and its inverse cancel.
         self.axes = tuple(a for a, n in enumerate(self.masks.shape[1:]) if n > 1) or (ndim - 1,)
+        self.grid = [self.ishape[1 + axis] for axis in self.axes]
+        rank = self.ishape[0]  # the response is built in double precision, and shifted in a copy
+        self.convolves = rank == 1 or rank**2 * math.prod(self.grid) <= MAX_RESPONSE_VALUES // 4
 
     @property
     def route(self) -> str:
+        if not self.convolves:
+            return "Cartesian, with a normal operator that forms the frames"
         return f"Cartesian, with a normal operator that transforms axes {list(self.axes)}"
 
     def _apply(self, x: Array) -> Array:
@@ -48,12 +53,12 @@ class Cartesian(Route):
         return sum(threads.run(some, threads.chunks(len(maps)), threaded=on_cpu(y)))
 
     def _apply_normal(self, x: Array) -> Array:
-        return self._convolvers.like(x)(x)
+        return self._convolvers.like(x)(x) if self.convolves else super()._apply_normal(x)
 
     @functools.cached_property
     def _convolvers(self) -> PerDevice[Convolution, Convolver]:
         # Between the coil maps lies a circular convolution, so the centring shifts cancel.
-        grid, mixing = [self.ishape[1 + axis] for axis in self.axes], self.mixing.host
+        grid, mixing = self.grid, self.mixing.host
         power = self.masks.host.reshape(len(mixing), -1).astype(float) ** 2 / math.prod(grid)
         pairs = mixing.conj()[:, :, None] * mixing[:, None]
         response = np.broadcast_to(mix(power.T, pairs), (math.prod(grid), *pairs.shape[1:]))

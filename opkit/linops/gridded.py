@@ -11,8 +11,9 @@ from opkit.kernels.convolution import Convolution, Convolver, convolution_cost
 from opkit.kernels.devices import PerDevice, convolver
 from opkit.kernels.fft import fft_in_place
 from opkit.kernels.prime_factor import good_length
-from opkit.linops.fourier import NUFFT
+from opkit.kernels.transform import MAX_LANES
 from opkit.linops.gridding import Gridding, distinct
+from opkit.linops.sampling import error_share
 from opkit.linops.signal import Route, Signal, mix
 
 MIXING_COST = 2.5  # of one complex product, in interpolation taps
@@ -43,6 +44,20 @@ class ByFrame(Route):
         return mix(mixing.conj().T, self.gridding.normal(mix(mixing, x)))
 
 
+class Trajectories:
+    """The different ones among the frames', and the rows of `mixing` that go with each."""
+
+    def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
+        coords, coord_of = distinct(_coords(signals), id)
+        self.frames = [np.flatnonzero(coord_of == index) for index in range(len(coords))]
+        self.rows = [Constant(mixing[frames]) for frames in self.frames]
+        self.joined = np.concatenate(coords, axis=1)  # end to end, in each shot
+
+    def grams(self) -> Array:
+        """(trajectory, rank, rank)"""
+        return np.stack([rows.host.conj().T @ rows.host for rows in self.rows])
+
+
 class ByRank(Route):
     """For frames that share their shot phases too: only the rank's images are transformed.
 
@@ -51,46 +66,48 @@ class ByRank(Route):
 
     def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
         super().__init__(signals, mixing)
-        first, rank = signals[0], mixing.shape[1]
-        coords, coord_of = distinct(_coords(signals), id)
-        self.frames = [np.flatnonzero(coord_of == index) for index in range(len(coords))]
-        self.rows = [Constant(mixing[frames]) for frames in self.frames]
-        joined = np.concatenate(coords, axis=1)
+        self.trajectories = Trajectories(signals, mixing)
+        first, rank, joined = signals[0], mixing.shape[1], self.trajectories.joined
         phases = [first.shot_phase and first.shot_phase.host] * rank
         self.gridding = _gridding(first, [joined] * rank, phases)
-        self.grams = np.stack([rows.host.conj().T @ rows.host for rows in self.rows])
-        self._grams = Constant(
-            np.tile(self.grams, (1 if self.gridding.per_shot else len(joined), 1, 1))
-        )
         self.cost = self.gridding.cost + MIXING_COST * rank**2 * joined[..., 0].size
 
     @property
     def route(self) -> str:
-        return f"the rank's images along {len(self.frames)} trajectories, on {self.gridding}"
+        return f"the rank's images along {len(self._parts)} trajectories, on {self.gridding}"
 
     def _apply(self, x: Array) -> Array:
         samples = self.gridding.forward(x).reshape(self._by_trajectory)
         y = namespace(x).empty(self.oshape, x.dtype)
-        for index, (frames, rows) in enumerate(zip(self.frames, self.rows, strict=True)):
+        for index, (frames, rows) in enumerate(self._parts):
             y[frames] = mix(rows.like(x), samples[..., index, :])
         return y
 
     def _apply_adjoint(self, y: Array) -> Array:
         samples = namespace(y).empty(self._by_trajectory, y.dtype)
-        for index, (frames, rows) in enumerate(zip(self.frames, self.rows, strict=True)):
+        for index, (frames, rows) in enumerate(self._parts):
             samples[..., index, :] = mix(rows.like(y).conj().T, y[frames])
         return self.gridding.adjoint(samples)
 
     def _apply_normal(self, x: Array) -> Array:
         return self.gridding.normal(x, self._grams)
 
+    @functools.cached_property
+    def _grams(self) -> Constant:
+        shots_in_group = 1 if self.gridding.per_shot else self.oshape[2]
+        return Constant(np.tile(self.trajectories.grams(), (shots_in_group, 1, 1)))
+
+    @property
+    def _parts(self) -> list[tuple[Array, Constant]]:
+        return list(zip(self.trajectories.frames, self.trajectories.rows, strict=True))
+
     @property
     def _by_trajectory(self) -> tuple[int, ...]:
         _, coils, shots, samples = self.oshape
-        return self.ishape[0], coils, shots, len(self.frames), samples
+        return self.ishape[0], coils, shots, len(self.trajectories.frames), samples
 
 
-class Toeplitz(ByRank):
+class Toeplitz(Route):
     """Without field or shot phases, the normal operator is a convolution on a doubled grid.
 
     CG diverges on a normal that is indefinite, or whose range misses A^H y. So the kernel and the
@@ -98,35 +115,58 @@ class Toeplitz(ByRank):
     """
 
     def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
-        first, *others = signals
-        super().__init__([first._replace(tol=min(first.tol, TOEPLITZ_TOL)), *others], mixing)
-        self.maps, self.grid = first.maps, toeplitz_grid(self.ishape[1:])
+        super().__init__(signals, mixing)
+        self.signals = [signal._replace(tol=min(signal.tol, TOEPLITZ_TOL)) for signal in signals]
+        self.gridded = cheapest_gridded(self.signals, mixing)
+        self.grid = toeplitz_grid(self.ishape[1:])
+        self.cost = toeplitz_cost(self.ishape[1:], self.ishape[0])
 
     @property
     def route(self) -> str:
         return f"a Toeplitz normal operator on a {' x '.join(map(str, self.grid))} grid"
 
+    def _apply(self, x: Array) -> Array:
+        return self.gridded(x)
+
+    def _apply_adjoint(self, y: Array) -> Array:
+        return self.gridded.H(y)
+
     def _apply_normal(self, x: Array) -> Array:
-        if x.dtype == np.complex128:
-            return super()._apply_normal(x)
-        return self._convolvers.like(x)(x)
+        return self.gridded.N(x) if x.dtype == np.complex128 else self._convolvers.like(x)(x)
 
     @functools.cached_property
     def _convolvers(self) -> PerDevice[Convolution, Convolver]:
-        (rank, *image), coord = self.ishape, self.gridding.coords[0]
-        rows, columns = np.triu_indices(rank)
-        weights = self.grams[:, rows, columns].T.astype(complex).repeat(self.oshape[-1], axis=1)
-        F = NUFFT((len(rows), *self.grid), coord * np.divide(self.grid, image), TOEPLITZ_TOL / 4)
-        axes = tuple(range(1, 1 + len(image)))
-        spread = np.fft.ifftshift(F.H(np.broadcast_to(weights[:, None], F.oshape)), axes)
-        fft_in_place(spread, axes)
-        spread = np.moveaxis(spread, 0, -1) / (math.prod(image) * math.sqrt(math.prod(self.grid)))
+        maps, axes = self.signals[0].maps, tuple(range(len(self.grid)))
+        return PerDevice(convolver, Convolution(maps, axes, Constant(self._response())))
+
+    def _response(self) -> Array:
+        """(*grid, rank, rank): the spectrum of each pair's point spread, a few pairs at a time."""
+        (rank, *image), trajectories = self.ishape, Trajectories(self.signals, self.mixing.host)
+        pairs, grams = np.transpose(np.triu_indices(rank)), trajectories.grams().astype(complex)
+        grams /= math.prod(image) * math.sqrt(math.prod(self.grid))
+        blocks = math.ceil(len(pairs) / MAX_LANES)
+        width, axes = math.ceil(len(pairs) / blocks), tuple(range(1, 1 + len(image)))
+        coord = (trajectories.joined * np.divide(self.grid, image)).reshape(1, -1, len(image))
+        tol = error_share(TOEPLITZ_TOL / 4, self.grid)
+        doubled = Gridding(self.grid, width, None, [coord], None, None, tol)
+        by_sample = width, self.oshape[2], len(grams), self.oshape[3]
         response = np.zeros((*self.grid, rank, rank), np.complex64)
-        response[..., rows, columns] = np.where(rows == columns, spread / 2, spread)
+        for rows, columns in np.resize(pairs, (blocks, width, 2)).swapaxes(1, 2):
+            weights = np.broadcast_to(grams[:, rows, columns].T[:, None, :, None], by_sample)
+            spread = np.fft.ifftshift(doubled.adjoint(weights)[:, 0], axes)
+            fft_in_place(spread, axes)
+            spread[rows == columns] /= 2
+            response[..., rows, columns] = np.moveaxis(spread, 0, -1)
         response += response.conj().swapaxes(-1, -2)
-        return PerDevice(
-            convolver, Convolution(self.maps, tuple(range(len(image))), Constant(response))
-        )
+        return response
+
+
+def cheapest_gridded(signals: Sequence[Signal], mixing: Array) -> Route:
+    routes: list[Route] = [ByFrame(signals, mixing)]
+    same_phase = all(signal.shot_phase is signals[0].shot_phase for signal in signals)
+    if same_phase and mixing.shape[1] < len(signals):
+        routes.append(ByRank(signals, mixing))
+    return min(routes, key=lambda route: route.cost)
 
 
 def toeplitz_grid(image: Sequence[int]) -> tuple[int, ...]:

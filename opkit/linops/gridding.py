@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opkit.arrays import Array, Constant, fingerprint, namespace
+from opkit.arrays import Array, Constant, fingerprint, namespace, shared
 from opkit.checks import Shape
 from opkit.kernels.devices import PerDevice, encoder
 from opkit.kernels.encoding import Encoder, Encoding, transform_cost
@@ -131,21 +131,20 @@ class Gridding:
             self.tol,
             self._depth,
             self.channels,
-            None if self.maps is None else self._flat(self.maps),
+            None if self.maps is None else _stored_once(self._flat(self.maps)),
             np.stack(arms),
             arm_of[rows],
             [(None if maps is None else self._flat(maps[s]), k) for maps, s, k in keys],
             phase_of.reshape(rows.shape),
-            *map(Constant, self._segment_factors()),
+            *map(_constant, self._segment_factors()),
         )
         return PerDevice(encoder, encoding)
 
     def _segment_factors(self) -> tuple[Array, Array]:
         shots, length, _ = self.coords[0].shape
         if self.segmentation is None:
-            return np.ones((1, math.prod(self.shape)), "c8"), np.ones(
-                (1, 1, self._grouped[1]), "c8"
-            )
+            voxels, samples = math.prod(self.shape), self._grouped[1]
+            return np.ones((1, voxels), np.complex64), np.ones((1, 1, samples), np.complex64)
         temporal = self.segmentation.temporal.host
         temporal = temporal.reshape(len(temporal), *(1, 1, *temporal.shape[1:])[-2:])
         # A readout that joins several trajectories has the same times in each.
@@ -154,6 +153,17 @@ class Gridding:
             temporal = np.broadcast_to(temporal, (len(temporal), shots, length))
             temporal = temporal.reshape(len(temporal), 1, -1)
         return self._flat(self.segmentation.spatial.host), temporal
+
+
+@shared
+def _stored_once(array: Array) -> Array:
+    """Frames that go their own way still hold one copy of what they have in common."""
+    return array
+
+
+@shared
+def _constant(array: Array) -> Constant:
+    return Constant(array)
 
 
 def distinct(items: Sequence[Array], key: Callable[[Array], Hashable]) -> tuple[list[Array], Array]:

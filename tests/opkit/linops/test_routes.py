@@ -1,6 +1,7 @@
 """Every route passes the same tests, with the CPU's kernels and with the GPU's."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -149,3 +150,65 @@ def test_cg_is_safe_on_a_singular_toeplitz_system(rng, dtype):
 def test_frames_that_share_too_little_go_their_own_way(rng):
     frames = [opkit.Sense(**random_model(rng, (7, 10))) for _ in range(2)]
     assert opkit.LowRank(frames, np.eye(2)).route == "each frame by its own operator"
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16])
+@pytest.mark.parametrize("without", [None, ["shot_phase"], PLAIN])
+def test_products_of_a_narrow_basis_do_not_overflow(rng, dtype, without):
+    basis = (100 * (np.arange(7)[:, None] % 2 == np.arange(2)) * [1, 1.27]).astype(dtype)
+    models = frames_of(rng, (7, 10), 7, 1, without=without or (), samples=400)
+    frames = [opkit.Sense(**model) if without else opkit.Sense(model["maps"]) for model in models]
+    M = opkit.LowRank(frames, basis)
+    x = noise(rng, *M.ishape)
+    assert error(M.N(x), M.H(M(x))) < 1e-5
+
+
+@pytest.mark.parametrize("reach", [1.55, 12.9])  # doubled, about pi and too far out
+def test_a_toeplitz_kernel_takes_any_trajectory_that_sense_does(rng, reach):
+    maps, coord = noise(rng, 4, 16, 16), rng.uniform(-reach, reach, (2, 1000, 2))
+    A = opkit.Sense(maps, coord=coord)
+    assert "Toeplitz" in A.route
+    assert_matches(A, sense_matrix(maps, coord), 1e-5)
+
+
+def test_a_toeplitz_kernel_of_many_pairs_beside_gridding_by_frame(rng):
+    models, basis = frames_of(rng, (7, 10), 8, 8, without=PLAIN, samples=200), noise(rng, 8, 6)
+    M = opkit.LowRank([opkit.Sense(**model) for model in models], basis)
+    assert "Toeplitz" in M.route
+    assert "each frame" in M.model.gridded.route
+    assert_matches(M, lowrank_matrix([sense_matrix(**model) for model in models], basis), 1e-5)
+
+
+def traced_bytes(work):
+    """The most that `work` holds at a time."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_high_rank_on_a_grid_needs_no_matrix_for_each_point(rng):
+    maps = noise(rng, 1, 64, 64)
+    frames = [opkit.Sense(maps, mask=rng.random((64, 64)) < 0.3) for _ in range(70)]
+    M = opkit.LowRank(frames, noise(rng, 70, 70))
+    x = noise(rng, *M.ishape)
+    assert traced_bytes(lambda: M.N(x)) < 10 * x.nbytes
+    assert error(M.N(x), M.H(M(x))) < 1e-5
+
+
+def test_a_route_that_loses_takes_little_memory(rng):
+    maps, basis = noise(rng, 4, 16, 16), noise(rng, 60, 50)
+    frames = [opkit.Sense(maps, coord=rng.uniform(-8, 8, (100, 8, 2))) for _ in basis]
+    assert traced_bytes(lambda: opkit.LowRank(frames, basis)) < 5e6
+
+
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_separate_frames_hold_one_copy_of_their_maps_and_segments(rng, on_grid):
+    models = frames_of(rng, (64, 64), 21, 21, without=["shot_phase"], samples=20)
+    first, *others = (opkit.Sense(x["maps"]) if on_grid else opkit.Sense(**x) for x in models)
+    x = noise(rng, 64, 64)
+    first.N(x)
+    held = traced_bytes(lambda: sum(A.N(x) for A in others))
+    assert held < 0.6 * len(others) * models[0]["maps"].nbytes
