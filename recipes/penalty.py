@@ -1,4 +1,4 @@
-"""The weight of the penalty, in opkit's unitary scale: the one given, or one from the noise."""
+"""The weight of the penalty, in opkit's unitary scale, from the noise."""
 
 import math
 from collections.abc import Sequence

@@ -50,8 +50,8 @@ def lowrank(
     """
     execution = Execution(device, workers, scheduler, resume, overwrite)
     with open_with(scan, settings) as file:
-        path, separate = settings.basis, _resolved(settings, file, "roughness") if compare else None
-        settings = _resolved(settings, file, "adaptive")
+        separate = _resolved(settings, file, "roughness") if compare else None
+        settings, path = _resolved(settings, file, "adaptive"), settings.basis
         basis = file.basis() if path is None else read_basis(Path(path), file.repetitions)
         rank = check_rank(basis, rank, file.repetitions)
         job = LowRankJob(settings, progress, device, basis, rank, separate)
@@ -106,7 +106,7 @@ def _run(
         finished = None
         if len(by_slice(scan)) > 1 or execution.uses_dask:
             folder = result.with_name(f"{result.stem}-finished-slices")
-            run = record | {"--compare": getattr(job, "separate", None) is not None}
+            run = record | {"--compare": isinstance(job, LowRankJob) and job.separate is not None}
             finished = stack.enter_context(FinishedSlices(folder, run, sources, execution.resume))
         scratch = stack.enter_context(
             staged(result.parent, outputs, overwrite=execution.overwrite, sources=sources)
@@ -124,7 +124,7 @@ def _run(
 
 
 def _outputs(labels: list[str], result: Path) -> list[str]:
-    """With the other images of the run that is replaced, which go before its record does."""
+    """This run's files, then the replaced run's other images, which go before its record does."""
     own, earlier = (
         [name for label in each for name in image_names(label)]
         for each in (labels, recorded_labels(result))

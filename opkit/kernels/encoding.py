@@ -75,7 +75,7 @@ class Encoder(ABC):
     def adjoint(self, y: Array) -> Array: ...
 
     def normal(self, images: Array, grams: Constant | None = None) -> Array:
-        """In between, `grams` (part, image, image) mix the images in each equal part of a group."""
+        """With maps only. `grams` (part, image, image) mix images in each equal part of a group."""
         y = self.forward(images)
         if grams is not None:
             parts = y.reshape(len(y), -1, grams.shape[0], y.shape[-1] // grams.shape[0])

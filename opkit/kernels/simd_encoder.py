@@ -63,8 +63,6 @@ class SimdEncoder(Encoder):
         return images
 
     def normal(self, images: Array, grams: Constant | None = None) -> Array:
-        if self.maps is None:
-            return super().normal(images)
         samples = self._sample(images, self.maps[None])
         if grams is not None:
             matrices, lanes = grams.like(images), static(self.lanes)

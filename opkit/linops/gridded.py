@@ -74,7 +74,9 @@ class ByRank(Route):
 
     @property
     def route(self) -> str:
-        return f"the rank's images along {len(self._parts)} trajectories, on {self.gridding}"
+        count = len(self.trajectories.frames)
+        along = "one trajectory" if count == 1 else f"{count} trajectories"
+        return f"the rank's images along {along}, on {self.gridding}"
 
     def _apply(self, x: Array) -> Array:
         samples = self.gridding.forward(x).reshape(self._by_trajectory)
@@ -119,7 +121,6 @@ class Toeplitz(Route):
         self.signals = [signal._replace(tol=min(signal.tol, TOEPLITZ_TOL)) for signal in signals]
         self.gridded = cheapest_gridded(self.signals, mixing)
         self.grid = toeplitz_grid(self.ishape[1:])
-        self.cost = toeplitz_cost(self.ishape[1:], self.ishape[0])
 
     @property
     def route(self) -> str:

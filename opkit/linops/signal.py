@@ -31,7 +31,7 @@ class Route(Operator):
     """y[r] = frame r's signal of sum_l mixing[r, l] U[l], from (rank, *image) to (frame, ...).
 
     Attributes:
-        cost: Of its normal operator, in interpolation taps for one coil.
+        cost: Of a gridded route's normal operator, in interpolation taps for one coil.
     """
 
     thread_safe = True
