@@ -4,10 +4,10 @@ import sigpy as sp
 import torch
 
 import opkit
-from opkit.nets import DualDomain, Unrolled
+from opkit.nets import DualDomain, Unrolled, checkpoint
 from opkit.nets.encoding import Encoding
 from opkit.simulation import line_mask, phantom
-from opkit.simulation.low_field import smooth_phase
+from opkit.simulation.low_field import add_noise, smooth_phase
 from tests.cohorts import perturbed, tiny, tiny_unrolled
 from tests.reference import error, noise
 
@@ -87,3 +87,19 @@ def test_bad_maps_and_settings_are_named(rng, model):
         DualDomain(tiny_unrolled())
     with pytest.raises(opkit.InputError, match="one entry for each stage"):
         tiny_unrolled(training__epochs=[1, 1, 1])
+
+
+@pytest.mark.parametrize(("coils", "given"), [(1, False), (3, True), (6, False)])
+def test_the_bundled_model_takes_any_coils_with_phase(rng, coils, given):
+    assert checkpoint.BUNDLED["demo-unrolled"].stat().st_size < 10e6
+    truth = sp.resize(phantom.t1_and_t2(160), (2, 151, 166))
+    maps, mask = phantom.coil_maps(166, coils)[:, :151], line_mask(166, 4, 0.1)
+    maps = maps / np.linalg.norm(maps, axis=0)
+    images = truth[:, None] * maps * smooth_phase(truth.shape[1:], rng)
+    kspace = add_noise(sp.fft(images, axes=PLANE), 10, rng)
+    kspace[1] *= mask
+    model = opkit.nets.load("demo-unrolled")
+    results = model.reconstruct(kspace[:1], kspace[1:], maps=maps if given else None)
+    zero_filled = np.linalg.norm(sp.ifft(kspace, axes=PLANE), axis=1)
+    for result, plain, reference in zip(results, zero_filled, truth, strict=True):
+        assert error(result[0], reference) < 0.6 * error(plain, reference)

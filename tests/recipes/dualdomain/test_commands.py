@@ -58,6 +58,17 @@ def test_the_bundled_model_meets_its_targets(reference_data, tmp_path):
     assert scores["Dual domain"]["T2 PSNR"]["mean"] >= 30.4
 
 
+def test_the_bundled_unrolled_model_meets_its_targets(reference_data, tmp_path):
+    folder, few = reference_data / "brains" / "test", {"data.central_slices": 3}
+    scores = opkit.recipes.dualdomain.evaluate(
+        "demo-unrolled", folder, tmp_path, compare=["demo"], changes=few, progress=False
+    )
+    t1, t2 = ({name: s[:, c].mean() for name, s in scores.by_method.items()} for c in (0, 2))
+    assert t1["Dual domain"] >= t1["demo"]
+    assert t2["Dual domain"] >= t2["demo"] + 1
+    assert t2["Each contrast alone"] >= t2["Zero filling"] + 3
+
+
 def test_recon_finds_the_mask_in_the_file_or_in_the_zeros(run, rng, tmp_path):
     k_t1, k_t2 = noise(rng, 2, 2, 20, 16)
     k_t1[0], k_t2[0], mask = 0, 0, line_mask(16, 2, 0.2)
