@@ -1,5 +1,8 @@
 """The table of readouts in an ISMRMRD file: what each is for, and its samples."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import h5py
@@ -40,6 +43,8 @@ HEAD_FIELDS = {
     *("position", "read_dir", "phase_dir", "slice_dir"),
 }
 
+_table_lock = threading.Lock()
+
 
 class Readouts(NamedTuple):
     """Readouts of one length, without their discarded samples."""
@@ -57,9 +62,10 @@ class Acquisitions:
             by its counters. A readout may be both image and calibration data.
     """
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self.dataset = dataset
-        self.heads = _read_heads(dataset)
+    def __init__(self, group: h5py.Group) -> None:
+        self.group = group
+        with _open_table(group) as table:
+            self.heads, self._dtype = _read_heads(table), table.dtype
         self.counters = self.heads["idx"]
         order = np.lexsort([self.counters[name] for name in reversed(ORDER)])
         self.rows = {kind: order[chosen[order]] for kind, chosen in self._classify().items()}
@@ -87,11 +93,12 @@ class Acquisitions:
         common("lengths within one repetition", self.lengths(rows))
         common("trajectory widths", self.heads["trajectory_dimensions"][rows])
         first, last = rows.min(), rows.max()
-        with reading(f"readouts {first} to {last}"):
+        with reading(f"readouts {first} to {last}"), _open_table(self.group) as table:
+            typed = table.astype(self._dtype)  # h5py takes a millisecond to work the type out
             if last - first < 2 * len(rows):  # HDF5 is slow to select rows one by one
-                records = self.dataset[first : last + 1][rows - first]
+                records = typed[first : last + 1][rows - first]
             else:
-                records = self.dataset[np.sort(rows)][np.argsort(np.argsort(rows))]
+                records = typed[np.sort(rows)][np.argsort(np.argsort(rows))]
             data, trajectory = map(np.stack, zip(*map(_samples, rows, records), strict=True))
         for name, values in ("data", data), ("trajectory", trajectory):
             if (bad := ~(np.abs(values) <= LARGEST).all(axis=(1, 2))).any():
@@ -119,6 +126,13 @@ class Acquisitions:
             raise InputError(f"readouts {first} and {second} have the same counters")
 
 
+def holds_readouts(group: h5py.Group) -> bool:
+    if not ("data" in group and group.get("data", getclass=True) is h5py.Dataset):
+        return False
+    with _open_table(group) as table:
+        return bool(table.size) and table.dtype.names == ("head", "traj", "data")
+
+
 def flagged(heads: Array, *flags: int) -> Array:
     return heads["flags"].astype(np.uint64) & sum(1 << (flag - 1) for flag in flags) != 0
 
@@ -128,6 +142,13 @@ def common(what: str, values: Array) -> int:
     if len(distinct) > 1:
         raise InputError(f"readouts have different {what}: {distinct[0]} and {distinct[-1]}")
     return int(distinct[0])
+
+
+@contextlib.contextmanager
+def _open_table(group: h5py.Group) -> Iterator[h5py.Dataset]:
+    """Briefly, and alone: if two handles on a file have it open, closing the first crashes HDF5."""
+    with _table_lock, contextlib.closing(group["data"].id) as table:
+        yield h5py.Dataset(table, readonly=True)
 
 
 def _read_heads(dataset: h5py.Dataset) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opkit.arrays import Array
 from opkit.checks import InputError
-from opkit.io.acquisitions import Acquisitions
+from opkit.io.acquisitions import Acquisitions, holds_readouts
 from opkit.io.cartesian import CartesianLines
 from opkit.io.damage import reading
 from opkit.io.geometry import Geometry
@@ -59,7 +59,7 @@ class IsmrmrdFile(Scan):
             self._file = stack.enter_context(opened(self.path, "an ISMRMRD file"))
             self._group = self._find_group()
             self._header = parse_header(self._group["xml"])
-            self._readouts = Acquisitions(self._group["data"])
+            self._readouts = Acquisitions(self._group)
             self._index(matrix)
             self._cycles = cycles_per_unit(units, self.geometry)
             if shots not in (None, found := self._count("kspace_encode_step_1")):
@@ -141,9 +141,8 @@ class IsmrmrdFile(Scan):
         def is_scan(group: object) -> bool:
             if not isinstance(group, h5py.Group):
                 return False
-            xml, data = group.get("xml"), group.get("data")
-            present = all(isinstance(item, h5py.Dataset) and item.size for item in (xml, data))
-            return present and data.dtype.names == ("head", "traj", "data")
+            xml = group.get("xml")
+            return isinstance(xml, h5py.Dataset) and bool(xml.size) and holds_readouts(group)
 
         names = [name for name in self._file if is_scan(self._file.get(name))]
         if not names:
