@@ -43,7 +43,7 @@ HEAD_FIELDS = {
     *("position", "read_dir", "phase_dir", "slice_dir"),
 }
 
-_table_lock = threading.Lock()
+_table_lock = threading.RLock()
 
 
 class Readouts(NamedTuple):
@@ -63,9 +63,9 @@ class Acquisitions:
     """
 
     def __init__(self, group: h5py.Group) -> None:
-        self.group = group
-        with _open_table(group) as table:
-            self.heads, self._dtype = _read_heads(table), table.dtype
+        self._group, self._table = group, None
+        with self.table() as table:
+            self.heads = _read_heads(table)
         self.counters = self.heads["idx"]
         order = np.lexsort([self.counters[name] for name in reversed(ORDER)])
         self.rows = {kind: order[chosen[order]] for kind, chosen in self._classify().items()}
@@ -77,6 +77,15 @@ class Acquisitions:
         self.coils = common("coil counts", images["active_channels"])
         self.columns = common("trajectory widths", images["trajectory_dimensions"])
         self._check_distinct(self.rows["image"])
+
+    @contextlib.contextmanager
+    def table(self) -> Iterator[h5py.Dataset]:
+        """Opening it takes a millisecond, so enter this around a series of reads."""
+        with _table_lock, contextlib.ExitStack() as stack:
+            if self._table is None:
+                self._table = stack.enter_context(_open_table(self._group))
+                stack.callback(setattr, self, "_table", None)
+            yield self._table
 
     def lengths(self, rows: Array) -> Array:
         """The samples that each readout keeps."""
@@ -93,12 +102,11 @@ class Acquisitions:
         common("lengths within one repetition", self.lengths(rows))
         common("trajectory widths", self.heads["trajectory_dimensions"][rows])
         first, last = rows.min(), rows.max()
-        with reading(f"readouts {first} to {last}"), _open_table(self.group) as table:
-            typed = table.astype(self._dtype)  # h5py takes a millisecond to work the type out
+        with reading(f"readouts {first} to {last}"), self.table() as table:
             if last - first < 2 * len(rows):  # HDF5 is slow to select rows one by one
-                records = typed[first : last + 1][rows - first]
+                records = table[first : last + 1][rows - first]
             else:
-                records = typed[np.sort(rows)][np.argsort(np.argsort(rows))]
+                records = table[np.sort(rows)][np.argsort(np.argsort(rows))]
             data, trajectory = map(np.stack, zip(*map(_samples, rows, records), strict=True))
         for name, values in ("data", data), ("trajectory", trajectory):
             if (bad := ~(np.abs(values) <= LARGEST).all(axis=(1, 2))).any():

@@ -71,10 +71,11 @@ class IsmrmrdFile(Scan):
 
     def read(self, key: ProblemKey) -> Problem:
         by_repetition = self._by_repetition(self._rows[key])
-        if self.cartesian:
-            grids = {rep: Repetition(self._grid(rows)) for rep, rows in by_repetition.items()}
-            return Problem(None, None, grids)
-        shots = {rep: self._shots(rows) for rep, rows in by_repetition.items()}
+        with self._readouts.table():
+            if self.cartesian:
+                grids = {rep: Repetition(self._grid(rows)) for rep, rows in by_repetition.items()}
+                return Problem(None, None, grids)
+            shots = {rep: self._shots(rows) for rep, rows in by_repetition.items()}
         repetitions = in_cycles(shots, self._cycles)
         for rep, rows in by_repetition.items() if self._centre_partition is not None else ():
             partitions = self._readouts.counters["kspace_encode_step_2"][rows].astype(int)
@@ -84,7 +85,8 @@ class IsmrmrdFile(Scan):
 
     def noise(self) -> Array | None:
         rows = self._with_our_coils("noise")
-        parts = [self._readouts.read(row[None]).data[:, 0] for row in rows]
+        with self._readouts.table():
+            parts = [self._readouts.read(row[None]).data[:, 0] for row in rows]
         return np.concatenate(parts, axis=1) if parts else None
 
     def reference(self, key: ProblemKey) -> Array | None:
