@@ -42,6 +42,10 @@ class Operator(Linop):  # type: ignore[misc]
     def _apply_normal(self, x: Array) -> Array:
         return self._apply_adjoint(self._apply(x))
 
+    def _weighted_normal(self, weights: Array) -> Linop | None:
+        """A^H diag(weights) A in single precision, if there is a shortcut."""
+        return None
+
     # SigPy caches these two on the operator. That reference cycle would keep each finished
     # slice in memory until the garbage collector happened to run.
     @property
@@ -162,6 +166,9 @@ class Composite(Operator):
     def _apply_normal(self, x: Array) -> Array:
         return normal(self.model)(x)
 
+    def _weighted_normal(self, weights: Array) -> Linop | None:
+        return weighted_normal(self.model, weights)
+
 
 def normal(A: Linop) -> Linop:
     """A^H A for any Linop, with the fast normal of each part kept.
@@ -177,6 +184,11 @@ def normal(A: Linop) -> Linop:
     if isinstance(A, sp.linop.Diag):
         return sp.linop.Diag([normal(part) for part in A.linops], A.iaxis, A.iaxis)
     return A.H * A if type(A).__module__.startswith("sigpy.") else A.N
+
+
+def weighted_normal(A: Linop, weights: Array) -> Linop | None:
+    """The shortcut of any Linop that has one. Its input may have a further axis of length 1."""
+    return A._weighted_normal(weights) if isinstance(A, Operator) else None
 
 
 def all_thread_safe(linops: Sequence[Linop]) -> bool:

@@ -1,23 +1,15 @@
 """The routes off the grid, for frames that share their coil maps and time segments."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from opkit.arrays import Array, Constant, namespace
-from opkit.kernels.convolution import Convolution, Convolver, convolution_cost
-from opkit.kernels.devices import PerDevice, convolver
-from opkit.kernels.fft import fft_in_place
-from opkit.kernels.prime_factor import good_length
-from opkit.kernels.transform import MAX_LANES
 from opkit.linops.gridding import Gridding, distinct
-from opkit.linops.sampling import error_share
 from opkit.linops.signal import Route, Signal, mix
 
 MIXING_COST = 2.5  # of one complex product, in interpolation taps
-TOEPLITZ_TOL = 2e-6
 
 
 class ByFrame(Route):
@@ -109,73 +101,12 @@ class ByRank(Route):
         return self.ishape[0], coils, shots, len(self.trajectories.frames), samples
 
 
-class Toeplitz(Route):
-    """Without field or shot phases, the normal operator is a convolution on a doubled grid.
-
-    CG diverges on a normal that is indefinite, or whose range misses A^H y. So the kernel and the
-    adjoint are both made as exact as single precision; double precision keeps to gridding.
-    """
-
-    def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
-        super().__init__(signals, mixing)
-        self.signals = [signal._replace(tol=min(signal.tol, TOEPLITZ_TOL)) for signal in signals]
-        self.gridded = cheapest_gridded(self.signals, mixing)
-        self.grid = toeplitz_grid(self.ishape[1:])
-
-    @property
-    def route(self) -> str:
-        return f"a Toeplitz normal operator on a {' x '.join(map(str, self.grid))} grid"
-
-    def _apply(self, x: Array) -> Array:
-        return self.gridded(x)
-
-    def _apply_adjoint(self, y: Array) -> Array:
-        return self.gridded.H(y)
-
-    def _apply_normal(self, x: Array) -> Array:
-        return self.gridded.N(x) if x.dtype == np.complex128 else self._convolvers.like(x)(x)
-
-    @functools.cached_property
-    def _convolvers(self) -> PerDevice[Convolution, Convolver]:
-        maps, axes = self.signals[0].maps, tuple(range(len(self.grid)))
-        return PerDevice(convolver, Convolution(maps, axes, Constant(self._response())))
-
-    def _response(self) -> Array:
-        """(*grid, rank, rank): the spectrum of each pair's point spread, a few pairs at a time."""
-        (rank, *image), trajectories = self.ishape, Trajectories(self.signals, self.mixing.host)
-        pairs, grams = np.transpose(np.triu_indices(rank)), trajectories.grams().astype(complex)
-        grams /= math.prod(image) * math.sqrt(math.prod(self.grid))
-        blocks = math.ceil(len(pairs) / MAX_LANES)
-        width, axes = math.ceil(len(pairs) / blocks), tuple(range(1, 1 + len(image)))
-        coord = (trajectories.joined * np.divide(self.grid, image)).reshape(1, -1, len(image))
-        tol = error_share(TOEPLITZ_TOL / 4, self.grid)
-        doubled = Gridding(self.grid, width, None, [coord], None, None, tol)
-        by_sample = width, self.oshape[2], len(grams), self.oshape[3]
-        response = np.zeros((*self.grid, rank, rank), np.complex64)
-        for rows, columns in np.resize(pairs, (blocks, width, 2)).swapaxes(1, 2):
-            weights = np.broadcast_to(grams[:, rows, columns].T[:, None, :, None], by_sample)
-            spread = np.fft.ifftshift(doubled.adjoint(weights)[:, 0], axes)
-            fft_in_place(spread, axes)
-            spread[rows == columns] /= 2
-            response[..., rows, columns] = np.moveaxis(spread, 0, -1)
-        response += response.conj().swapaxes(-1, -2)
-        return response
-
-
 def cheapest_gridded(signals: Sequence[Signal], mixing: Array) -> Route:
     routes: list[Route] = [ByFrame(signals, mixing)]
     same_phase = all(signal.shot_phase is signals[0].shot_phase for signal in signals)
     if same_phase and mixing.shape[1] < len(signals):
         routes.append(ByRank(signals, mixing))
     return min(routes, key=lambda route: route.cost)
-
-
-def toeplitz_grid(image: Sequence[int]) -> tuple[int, ...]:
-    return tuple(good_length(2 * size - 1) for size in image)
-
-
-def toeplitz_cost(image: Sequence[int], rank: int) -> float:
-    return 2 * rank * convolution_cost(tuple(image), toeplitz_grid(image), rank)
 
 
 def _coords(signals: Sequence[Signal]) -> list[Array]:

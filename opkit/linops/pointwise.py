@@ -1,10 +1,15 @@
 """Operators that multiply voxel by voxel, or sample by sample."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sigpy.linop import Linop
 
 from opkit.arrays import Array, Constant, cis, constant
 from opkit.checks import InputError, as_shape, check_broadcasts, check_shape
-from opkit.linops.algebra import Operator
+from opkit.linops.algebra import Operator, Product, weighted_normal
 
 
 class Mask(Operator):
@@ -30,6 +35,28 @@ class Mask(Operator):
 
     def _apply_adjoint(self, y: Array) -> Array:
         return self._apply(y)
+
+    def __mul__(self, other: Any) -> Any:
+        return Weighted(self, other) if isinstance(other, Linop) else super().__mul__(other)
+
+
+class Weighted(Product):
+    """Mask * A, whose normal keeps the shortcut of A if the weights can be folded into it."""
+
+    def _apply_normal(self, x: Array) -> Array:
+        if x.dtype == np.complex128 or self._folded is None:
+            return super()._apply_normal(x)
+        scaled = self._peak * x.reshape(self._folded.ishape)
+        return self._peak * self._folded(scaled).reshape(x.shape)
+
+    @functools.cached_property
+    def _peak(self) -> float:
+        """It stays outside the shortcut, where its square could leave single precision."""
+        return float(np.abs(self.outer.mask.host).max()) or 1.0
+
+    @functools.cached_property
+    def _folded(self) -> Linop | None:
+        return weighted_normal(self.inner, (self.outer.mask.host.astype(float) / self._peak) ** 2)
 
 
 class CoilMaps(Operator):

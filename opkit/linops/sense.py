@@ -10,7 +10,7 @@ from opkit.arrays import Array, Constant, constant, shared
 from opkit.checks import InputError, check_broadcasts, check_shape, check_tol
 from opkit.kernels.plan import check_size
 from opkit.kernels.segmentation import Segmentation, segment
-from opkit.linops.algebra import Operator, Product
+from opkit.linops.algebra import Operator, Product, weighted_normal
 from opkit.linops.dft import DFT
 from opkit.linops.pointwise import CoilMaps, ShotPhase, as_images
 from opkit.linops.routes import cheapest_route
@@ -121,6 +121,9 @@ class Sense(Operator):
 
     def _apply_normal(self, x: Array) -> Array:
         return self.model.N(x[None])[0]
+
+    def _weighted_normal(self, weights: Array) -> Linop | None:
+        return weighted_normal(self.model, weights)
 
 
 def _trajectory(coord: Array, image: tuple[int, ...]) -> Constant:

@@ -179,6 +179,34 @@ def test_a_toeplitz_kernel_of_many_pairs_beside_gridding_by_frame(rng):
     assert_matches(M, lowrank_matrix([sense_matrix(**model) for model in models], basis), 1e-5)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("varies", ["", "n", "sn", "r", "rsn", "c", "rcsn"])
+def test_weights_fold_into_a_toeplitz_kernel(rng, device, varies, scale):
+    models, basis = frames_of(rng, (7, 10), 6, 5, without=PLAIN), noise(rng, 6, 2)
+    M = opkit.LowRank([opkit.Sense(**model) for model in models], basis)
+    shape = [size if axis in varies else 1 for axis, size in zip("rcsn", M.oshape, strict=True)]
+    root = scale * rng.uniform(-1, 1, shape)
+    weighted = opkit.Mask(M.oshape, root) * M
+    dense = lowrank_matrix([sense_matrix(**model) for model in models], basis)
+    dense *= np.broadcast_to(root, M.oshape).reshape(-1, 1)
+    x = noise(rng, *M.ishape)
+    expected = dense.conj().T @ dense @ x.ravel()
+    assert error(On(device, weighted).N(x).ravel() / scale**2, expected / scale**2) < 1e-5
+    assert (weighted._folded is None) == ("c" in varies)
+    assert np.array_equal(pickle.loads(pickle.dumps(weighted)).N(x), weighted.N(x))
+
+
+def test_cg_is_safe_with_density_weights_in_the_kernel():
+    coord = 0.6 * np.concatenate([radial((32, 32), golden=True, repetition=r) for r in range(8)])
+    A = opkit.Sense(np.ones((2, 32, 32)), coord=coord)
+    truth = opkit.simulation.phantom.head(32).astype(np.complex64)
+    weights = np.linalg.norm(coord, axis=-1)
+    assert (opkit.Mask(A.oshape, weights) * A)._folded is not None
+    x = opkit.SenseRecon(A, A(truth), max_iter=300, tol=0, weights=weights, show_pbar=False).run()
+    assert error(x, truth) < 0.12
+    assert error(A(x), A(truth)) < 1e-3
+
+
 def traced_bytes(work):
     """The most that `work` holds at a time."""
     tracemalloc.start()
