@@ -25,6 +25,7 @@ from opkit.kernels.transform import (
 )
 
 BATCH_VALUES = 2**25  # in the library's grids at a time
+LINES_AT_ONCE = 8  # neighbouring columns share their cache lines
 MAX_RESPONSE_VALUES = 2**26  # a route that would need more does without a convolution
 
 
@@ -150,18 +151,26 @@ def _convolve(
 ) -> None:
     """`images` and `results` are (rank, line, voxel), with any strides."""
     rank, _, voxels = images.shape
-    own, ones = np.empty((2, rank, voxels), images.dtype), np.ones(voxels, images.dtype)
+    tile = min(LINES_AT_ONCE, lines[1] - lines[0])
+    own, ones = np.empty((2, tile, rank, voxels), images.dtype), np.ones(voxels, images.dtype)
     spare = np.empty(rank * len(lanes), images.dtype)
-    for line in range(*lines):
+    for first in range(lines[0], lines[1], tile):
+        count = min(tile, lines[1] - first)
+        sources, targets = images[:, first : first + count], results[:, first : first + count]
+        own[1] = 0
         for a in range(rank):
             for j in range(voxels):
-                own[0, a, j], own[1, a, j] = images[a, line, j], 0
-        for block in range(len(maps)):
-            for a in range(rank):
-                to_spectrum(grids[a], plan, own[0, a], ones, maps[block, line], lanes)
-            mix(grids, (0, grids.shape[1]), grids.shape[1], matrices, spare, lanes)
-            for a in range(rank):
-                from_spectrum(grids[a], plan, own[1, a], ones, maps[block, line], lanes)
+                for i in range(count):
+                    own[0, i, a, j] = sources[a, i, j]
+        for i in range(count):
+            for block in range(len(maps)):
+                coils = maps[block, first + i]
+                for a in range(rank):
+                    to_spectrum(grids[a], plan, own[0, i, a], ones, coils, lanes)
+                mix(grids, (0, grids.shape[1]), grids.shape[1], matrices, spare, lanes)
+                for a in range(rank):
+                    from_spectrum(grids[a], plan, own[1, i, a], ones, coils, lanes)
         for a in range(rank):
             for j in range(voxels):
-                results[a, line, j] = own[1, a, j]
+                for i in range(count):
+                    targets[a, i, j] = own[1, i, a, j]
