@@ -171,6 +171,15 @@ def test_a_toeplitz_kernel_takes_any_trajectory_that_sense_does(rng, reach):
     assert_matches(A, sense_matrix(maps, coord), 1e-5)
 
 
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (2, 3), (11, 6), (1, 5, 4), (3, 2, 7)])
+@pytest.mark.parametrize("coils", [1, 3])
+def test_a_toeplitz_kernel_at_any_shape(rng, shape, coils):
+    maps, coord = noise(rng, coils, *shape), rng.uniform(-0.5, 0.5, (2, 900, len(shape))) * shape
+    A = opkit.Sense(maps, coord=coord)
+    assert "Toeplitz" in A.route
+    assert_matches(A, sense_matrix(maps, coord), 1e-5)
+
+
 def test_a_toeplitz_kernel_of_many_pairs_beside_gridding_by_frame(rng):
     models, basis = frames_of(rng, (7, 10), 8, 8, without=PLAIN, samples=200), noise(rng, 8, 6)
     M = opkit.LowRank([opkit.Sense(**model) for model in models], basis)
