@@ -37,17 +37,12 @@ class ByFrame(Route):
 
 
 class Trajectories:
-    """The different ones among the frames', and the rows of `mixing` that go with each."""
+    """The different ones among the frames', and the frames that have each."""
 
-    def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
+    def __init__(self, signals: Sequence[Signal]) -> None:
         coords, coord_of = distinct(_coords(signals), id)
         self.frames = [np.flatnonzero(coord_of == index) for index in range(len(coords))]
-        self.rows = [Constant(mixing[frames]) for frames in self.frames]
         self.joined = np.concatenate(coords, axis=1)  # end to end, in each shot
-
-    def grams(self) -> Array:
-        """(trajectory, rank, rank)"""
-        return np.stack([rows.host.conj().T @ rows.host for rows in self.rows])
 
 
 class ByRank(Route):
@@ -58,7 +53,8 @@ class ByRank(Route):
 
     def __init__(self, signals: Sequence[Signal], mixing: Array) -> None:
         super().__init__(signals, mixing)
-        self.trajectories = Trajectories(signals, mixing)
+        self.trajectories = Trajectories(signals)
+        self._parts = [(frames, Constant(mixing[frames])) for frames in self.trajectories.frames]
         first, rank, joined = signals[0], mixing.shape[1], self.trajectories.joined
         phases = [first.shot_phase and first.shot_phase.host] * rank
         self.gridding = _gridding(first, [joined] * rank, phases)
@@ -89,11 +85,8 @@ class ByRank(Route):
     @functools.cached_property
     def _grams(self) -> Constant:
         shots_in_group = 1 if self.gridding.per_shot else self.oshape[2]
-        return Constant(np.tile(self.trajectories.grams(), (shots_in_group, 1, 1)))
-
-    @property
-    def _parts(self) -> list[tuple[Array, Constant]]:
-        return list(zip(self.trajectories.frames, self.trajectories.rows, strict=True))
+        grams = np.stack([rows.host.conj().T @ rows.host for _, rows in self._parts])
+        return Constant(np.tile(grams, (shots_in_group, 1, 1)))
 
     @property
     def _by_trajectory(self) -> tuple[int, ...]:

@@ -78,7 +78,7 @@ class Toeplitz(Route):
         `weights` broadcasts to (frame, shot, sample).
         """
         (rank, *image), (frames, _, shots, samples) = self.ishape, self.oshape
-        mixing, trajectories = self.mixing.host, Trajectories(self.signals, self.mixing.host)
+        mixing, trajectories = self.mixing.host, Trajectories(self.signals)
         weights = np.broadcast_to(weights, (frames, *weights.shape[1:]))
         coord = (trajectories.joined * np.divide(self.grid, image)).reshape(-1, len(image))
         doubled = LibraryNufft(self.grid, coord, KERNEL_TOL, np.dtype(float))
