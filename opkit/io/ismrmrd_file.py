@@ -113,14 +113,15 @@ class IsmrmrdFile(Scan):
         own = {name: counters[name][self._rows[key][0]] for name in KEY_COUNTERS}
         found = self._by_repetition(self._readouts.select(self._with_our_coils("navigator"), **own))
         lines, navigators = counters[SHOT_COUNTERS], {}
-        for rep in images.keys() & found.keys():
-            rows = found[rep]
-            if np.isin(lines[images[rep]], lines[rows]).all():  # one for each shot that is there
-                rows = rows[np.isin(lines[rows], lines[images[rep]])]
-            if self._readouts.heads["trajectory_dimensions"][rows].min() < len(self.shape):
-                navigators[rep] = Repetition(self._readouts.read(rows).data)
-            else:
-                navigators[rep] = self._shots(rows)
+        with self._readouts.table():
+            for rep in images.keys() & found.keys():
+                rows = found[rep]
+                if np.isin(lines[images[rep]], lines[rows]).all():  # one for each shot there
+                    rows = rows[np.isin(lines[rows], lines[images[rep]])]
+                if self._readouts.heads["trajectory_dimensions"][rows].min() < len(self.shape):
+                    navigators[rep] = Repetition(self._readouts.read(rows).data)
+                else:
+                    navigators[rep] = self._shots(rows)
         return in_cycles(dict(sorted(navigators.items())), self._cycles)
 
     def affine(self, key: ProblemKey) -> Array:

@@ -16,7 +16,8 @@ def some_trajectories(readouts: Acquisitions) -> list[Array]:
     """(sample, column) of a few image readouts, from the first to the last."""
     rows = readouts.rows["image"]
     some = np.unique(np.linspace(0, len(rows) - 1, SAMPLED_READOUTS).astype(int))
-    return [readouts.read(row[None]).trajectory[0] for row in rows[some]]
+    with readouts.table():
+        return [readouts.read(row[None]).trajectory[0] for row in rows[some]]
 
 
 def trajectory_space(readouts: Acquisitions, header: Header) -> Space:
