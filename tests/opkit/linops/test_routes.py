@@ -135,14 +135,18 @@ def test_one_coil_holds_tol_at_the_worst_voxel(rng, shape, without, tol):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_cg_is_safe_on_a_singular_toeplitz_system(rng, dtype):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cg_is_safe_on_a_singular_toeplitz_system(rng, dtype, weighted):
     coord = (
         np.concatenate([radial((32, 32), golden=True, repetition=r) for r in range(8)]) * 0.6
     )  # a dense centre, and nothing further out
     A = opkit.Sense(np.ones((2, 32, 32)), coord=coord)
     truth = opkit.simulation.phantom.head(32).astype(dtype)
     assert "Toeplitz" in A.route
-    x = opkit.SenseRecon(A, A(truth), max_iter=300, tol=0, show_pbar=False).run()
+    density = np.linalg.norm(coord, axis=-1)
+    assert (opkit.Mask(A.oshape, density) * A)._folded is not None
+    weights = density if weighted else None
+    x = opkit.SenseRecon(A, A(truth), max_iter=300, tol=0, weights=weights, show_pbar=False).run()
     assert error(x, truth) < 0.12
     assert error(A(x), A(truth)) < 1e-3
 
@@ -203,17 +207,6 @@ def test_weights_fold_into_a_toeplitz_kernel(rng, device, varies, scale):
     assert error(On(device, weighted).N(x).ravel() / scale**2, expected / scale**2) < 1e-5
     assert (weighted._folded is None) == ("c" in varies)
     assert np.array_equal(pickle.loads(pickle.dumps(weighted)).N(x), weighted.N(x))
-
-
-def test_cg_is_safe_with_density_weights_in_the_kernel():
-    coord = 0.6 * np.concatenate([radial((32, 32), golden=True, repetition=r) for r in range(8)])
-    A = opkit.Sense(np.ones((2, 32, 32)), coord=coord)
-    truth = opkit.simulation.phantom.head(32).astype(np.complex64)
-    weights = np.linalg.norm(coord, axis=-1)
-    assert (opkit.Mask(A.oshape, weights) * A)._folded is not None
-    x = opkit.SenseRecon(A, A(truth), max_iter=300, tol=0, weights=weights, show_pbar=False).run()
-    assert error(x, truth) < 0.12
-    assert error(A(x), A(truth)) < 1e-3
 
 
 def traced_bytes(work):
